@@ -1,0 +1,89 @@
+#pragma once
+
+#include <compare>
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+namespace attnbench {
+
+// Dtype and CausalAlign are numbered like attnbench_dtype and attnbench_align.
+enum class Dtype { kF16, kBf16, kF32, kTf32 };
+enum class CausalAlign { kBottomRight, kTopLeft };
+enum class Pass { kFwd, kBwd, kFwdBwd };
+enum class Layout { kBshd, kBhsd };
+
+// The `flush_mib` that stands for twice the device's L2.
+inline constexpr std::int64_t kFlushAuto = -1;
+
+// One attention problem. With an implementation's name it is the identity of a result row.
+struct Case {
+  std::int64_t batch = 1;
+  std::int64_t heads = 16;
+  std::int64_t kv_heads = 16;
+  std::int64_t seq = 1;
+  std::int64_t seq_kv = 1;
+  std::int64_t head_dim = 64;
+  Dtype dtype = Dtype::kF16;
+  bool causal = false;
+  CausalAlign causal_align = CausalAlign::kBottomRight;
+  std::int64_t window = 0;
+  Pass pass = Pass::kFwd;
+  Layout layout = Layout::kBshd;
+  std::int64_t v_stride_mult = 1;
+  std::int64_t flush_mib = kFlushAuto;
+  bool deterministic = false;
+
+  auto operator<=>(const Case&) const = default;
+};
+
+// How a spec arrived at a case's shape. It labels rows and is no part of their identity.
+struct CaseOrigin {
+  std::string size;         // the named size, or empty
+  std::int64_t tokens = 0;  // what batch was derived from, or 0
+  std::int64_t hidden = 0;  // what heads was derived from, or 0
+
+  bool operator==(const CaseOrigin&) const = default;
+};
+
+struct PlannedCase {
+  Case spec;
+  CaseOrigin origin;
+};
+
+// The keys [begin, end) that one query sees. begin == end when it sees none.
+struct KeyRange {
+  std::int64_t begin = 0;
+  std::int64_t end = 0;
+};
+
+std::string_view to_string(Dtype dtype);
+std::string_view to_string(CausalAlign align);
+std::string_view to_string(Pass pass);
+std::string_view to_string(Layout layout);
+
+std::int64_t element_bytes(Dtype dtype);
+inline bool has_backward(const Case& c) { return c.pass != Pass::kFwd; }
+
+// Resets the axes that have no effect on `c` to their defaults, so that equal problems compare equal.
+Case canonical(Case c);
+
+// Throws InputError unless the sizes are in range, kv_heads divides heads, and each tensor is under
+// 2^56 bytes. Score counts (batch * heads * seq * seq_kv) are under 2^58 too, so their bytes fit int64.
+void validate(const Case& c);
+
+KeyRange visible_keys(const Case& c, std::int64_t query);
+
+// Visible query-key pairs of one head of one batch, in constant time.
+std::int64_t visible_pairs(const Case& c);
+
+// Over all heads and batches, for the case's pass. Exact below 2^53.
+double flops(const Case& c);
+
+// One line for messages: "batch 2, heads 8, seq 129, head_dim 64, f16, causal".
+std::string describe(const Case& c);
+
+// The flags that select exactly this case: "--batch 2 --heads 8 --seq 129 ...".
+std::string to_flags(const Case& c);
+
+}  // namespace attnbench

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+// Reading single values as people write them. The parsers throw InputError.
+namespace attnbench {
+
+std::string to_lower(std::string_view text);
+std::string_view trim(std::string_view text);
+
+// "a, b" gives {"a", "b"}. An empty item is an error.
+std::vector<std::string> split_list(std::string_view text);
+
+// The text in quotes for a message: shortened, and with control characters escaped.
+std::string in_quotes(std::string_view text);
+
+// "unknown <what> 'text'; did you mean 'nearest'?", or the valid names when none is near.
+std::string unknown_name(std::string_view what, std::string_view text, std::span<const std::string> valid);
+
+// A whole number from `minimum` to `maximum`, with an optional k (1024) or m (1024 k).
+std::int64_t parse_count(std::string_view text, std::int64_t minimum, std::int64_t maximum);
+
+// A finite number.
+double parse_number(std::string_view text);
+
+// "24GiB", "512 MB" or plain bytes.
+std::int64_t parse_bytes(std::string_view text);
+
+}  // namespace attnbench
