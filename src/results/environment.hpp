@@ -1,0 +1,32 @@
+// The machine and the build that produced a result file.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <string>
+
+namespace attnbench {
+
+// What the card reached on a large GEMM and a large copy: the two roofs of the roofline.
+struct Ceilings {
+  std::map<std::string, double> gemm_tflops{};  // by dtype name: "f16", "bf16", "f32", "tf32"
+  double copy_gbps = 0;                         // bytes read plus bytes written, in 1e9 a second
+};
+
+// Zero or empty means unknown, and is left out of the file.
+struct Environment {
+  std::string device{};              // the model: "NVIDIA H100 80GB HBM3"
+  std::string device_kind{};         // "cuda" or "cpu"
+  std::string compute_capability{};  // "9.0"
+  std::int64_t memory_bytes = 0;
+  std::int64_t l2_bytes = 0;
+  double power_limit_w = 0;
+  std::string host{};
+  std::string commit{};
+  std::string program_hash{};
+  std::map<std::string, std::string> plugin_hashes{};  // by implementation name
+  std::map<std::string, std::string> versions{};       // as loaded: "driver", "cuda", "cublas", "cudnn", ...
+  Ceilings ceilings{};
+};
+
+}  // namespace attnbench

@@ -1,0 +1,44 @@
+// Everything that one run, or a merge of its shards, found.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "results/environment.hpp"
+#include "results/row.hpp"
+#include "spec/settings.hpp"
+
+namespace attnbench {
+
+inline constexpr int kSchemaVersion = 1;
+
+// The parts of a sweep that a file holds: `run --shard 2/4` gives {4, {2}}.
+struct Shards {
+  std::int64_t count = 1;
+  std::vector<std::int64_t> held{};
+};
+
+struct ResultFile {
+  bool complete = false;  // every case that this run (or shard) was to measure has its rows
+  std::string name{};     // the spec's; may be empty
+  std::string baseline{};
+  Environment environment{};
+  Settings settings{};
+  std::string cases_hash{};  // of the whole sweep's case list, before sharding
+  std::optional<Shards> shards{};
+  std::vector<Row> rows{};
+};
+
+// The file's JSON text, one row a line, with each row's quantiles and speed-up worked out.
+std::string serialize_results(const ResultFile& file);
+
+// Accepts UTF-8 with or without a BOM, and UTF-16. `source` names the text in an InputError.
+ResultFile parse_results(std::string_view text, std::string_view source);
+
+ResultFile read_results(const std::filesystem::path& path);
+
+}  // namespace attnbench

@@ -1,0 +1,80 @@
+// One implementation's result on one case.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <variant>
+#include <vector>
+
+#include "spec/case.hpp"
+
+namespace attnbench {
+
+// One stage of an implementation, timed alone by `run --breakdown`.
+struct StageTime {
+  std::string name;
+  double median_ms = 0;
+};
+
+// Status `ok`. Quantiles and speed-ups are derived from the samples, so they are not kept here.
+struct Timed {
+  std::vector<double> samples_ms{};  // in round order; at least one, all finite and positive
+  std::int64_t peak_bytes = 0;
+  double rel_error = 0;
+  bool interleaved = true;  // false: its rounds were not shared with all of the case's other rows
+  bool gated = true;        // false: it could not run behind the gate, so host time is included
+  std::optional<double> sm_clock_mhz{};
+  double throttled_share = 0;  // of the samples, 0 to 1
+  std::vector<StageTime> stages{};
+};
+
+struct OutOfMemory {
+  std::string reason;
+  std::int64_t needed_bytes = 0;
+  std::int64_t free_bytes = 0;
+};
+
+struct Unsupported {
+  std::string reason;
+};
+
+struct Wrong {
+  std::string reason;
+};
+
+struct Crashed {
+  std::string reason;
+};
+
+struct TimedOut {
+  std::string reason;
+};
+
+using Outcome = std::variant<Timed, OutOfMemory, Unsupported, Wrong, Crashed, TimedOut>;
+
+struct Row {
+  Case spec{};  // `case` in the file
+  std::string impl{};
+  Outcome outcome{};
+  std::string variant{};         // the kernel that ran; may be empty
+  std::string note{};            // a caveat that tables print under the row's table; usually empty
+  std::int64_t flush_bytes = 0;  // what `flush_mib` resolved to
+  CaseOrigin origin{};
+  std::int64_t case_index = 0;  // position in the whole sweep, before sharding: `merge` orders by it
+
+  // Null unless the status is `ok`.
+  [[nodiscard]] const Timed* timed() const { return std::get_if<Timed>(&outcome); }
+};
+
+// "ok", "oom", "unsupported", "wrong", "crashed" or "timeout".
+std::string_view status_name(const Outcome& outcome);
+
+// Empty for `ok`.
+std::string_view reason_of(const Outcome& outcome);
+
+// True for `wrong`, `crashed` and `timeout`: the statuses that make a command exit 1.
+bool is_failure(const Outcome& outcome);
+
+}  // namespace attnbench
