@@ -1,0 +1,36 @@
+cmake_minimum_required(VERSION 3.25)
+project(
+  attnbench
+  VERSION 0.1.0
+  DESCRIPTION "A benchmark for attention kernels, with fused kernels of its own"
+  LANGUAGES CXX)
+
+set(ATTNBENCH_CUDA AUTO CACHE STRING "Build the CUDA device and the kernels: AUTO, ON or OFF")
+set(ATTNBENCH_CUDA_ARCHS "" CACHE STRING "Compute capabilities, such as 80;90. Empty picks the cards at hand")
+set(ATTNBENCH_CUDNN AUTO CACHE STRING "Build the cuDNN plug-in: AUTO, ON or OFF")
+option(ATTNBENCH_TESTS "Build the tests" ON)
+option(ATTNBENCH_WERROR "Treat compiler warnings as errors" ON)
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
+endif()
+
+include(cmake/Layout.cmake)
+include(cmake/Targets.cmake)
+include(cmake/Dependencies.cmake)
+include(cmake/Cuda.cmake)
+include(cmake/Cudnn.cmake)
+
+if(ATTNBENCH_CUDA)
+  attnbench_add_subdirectories(kernels src/cuda)
+endif()
+attnbench_add_subdirectories(src/install src/spec src/results src/report src/bench src/cpu src/plugins
+                             src/worker src/supervisor src/cli src/python)
+if(ATTNBENCH_CUDNN)
+  attnbench_add_subdirectories(src/plugins/cudnn)
+endif()
+
+if(ATTNBENCH_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

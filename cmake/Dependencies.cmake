@@ -1,0 +1,15 @@
+# Each library comes from the system if it is there, and otherwise from a pinned release.
+include(FetchContent)
+
+find_package(fmt 9 REQUIRED)
+find_package(nlohmann_json 3.11 REQUIRED)
+find_package(yaml-cpp 0.7 REQUIRED)
+find_package(CLI11 2.1 REQUIRED)
+find_package(Eigen3 3.4 REQUIRED NO_MODULE)
+if(ATTNBENCH_TESTS)
+  find_package(GTest 1.12 REQUIRED CONFIG)
+endif()
+if(NOT TARGET yaml-cpp::yaml-cpp)
+  add_library(yaml-cpp::yaml-cpp ALIAS yaml-cpp)
+endif()
+install(IMPORTED_RUNTIME_ARTIFACTS fmt::fmt yaml-cpp LIBRARY DESTINATION ${ATTNBENCH_PRIVATE_LIB_DIR})

@@ -1,0 +1,8 @@
+# Each folder with a CMakeLists.txt is a suite. Those that need CUDA test ATTNBENCH_CUDA themselves.
+include(GoogleTest)
+
+file(GLOB suites CONFIGURE_DEPENDS */CMakeLists.txt)
+foreach(suite IN LISTS suites)
+  cmake_path(GET suite PARENT_PATH folder)
+  add_subdirectory(${folder})
+endforeach()
