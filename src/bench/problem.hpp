@@ -1,0 +1,51 @@
+// A case as implementations see it: sizes, options and tensors.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "attnbench/plugin.h"
+#include "support/tensor_view.hpp"
+
+namespace attnbench {
+
+using kernels::RowIndex;
+using kernels::TensorView;
+
+struct Problem {
+  int64_t batch = 1;
+  int64_t heads = 1;
+  int64_t kv_heads = 1;
+  int64_t seq = 1;
+  int64_t seq_kv = 1;
+  int64_t head_dim = 1;
+  int64_t window = 0;
+  attnbench_dtype dtype = ATTNBENCH_F32;
+  bool causal = false;
+  attnbench_align causal_align = ATTNBENCH_BOTTOM_RIGHT;
+  bool deterministic = false;
+  attnbench_pass pass = ATTNBENCH_FWD;
+  attnbench_layout layout = ATTNBENCH_BSHD;
+  double scale = 1;
+
+  // Each starts on a 256-byte boundary. Only K and V can have gaps between their tokens.
+  TensorView q{};
+  TensorView k{};
+  TensorView v{};
+  TensorView o{};
+  TensorView d_o{};  // these four are all zero unless has_backward()
+  TensorView d_q{};
+  TensorView d_k{};
+  TensorView d_v{};
+
+  bool has_backward() const { return pass != ATTNBENCH_FWD; }
+  int64_t group() const { return heads / kv_heads; }
+  // Query i's diagonal is key i + diagonal().
+  int64_t diagonal() const { return causal_align == ATTNBENCH_BOTTOM_RIGHT ? seq_kv - seq : 0; }
+};
+
+constexpr size_t element_bytes(attnbench_dtype dtype) {
+  return dtype == ATTNBENCH_F16 || dtype == ATTNBENCH_BF16 ? 2 : 4;
+}
+
+}  // namespace attnbench
