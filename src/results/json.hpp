@@ -10,12 +10,15 @@
 
 namespace attnbench {
 
-// Without `speedup`, which needs the baseline's row.
-Json row_to_json(const Row& row);
+// `speedup` is written only if the baseline's time on the same case is given.
+Json row_to_json(const Row& row, const Timed* baseline = nullptr);
 Row row_from_json(const Json& json);
 
 Json environment_to_json(const Environment& environment);
 Environment environment_from_json(const Json& json);
+
+// An integer where the count fits one.
+Json flops_to_json(const Case& spec);
 
 // On one line. Unlike Json::dump it replaces invalid UTF-8, which a plug-in's message may hold.
 std::string dump_json(const Json& json);

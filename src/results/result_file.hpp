@@ -15,6 +15,7 @@
 namespace attnbench {
 
 inline constexpr int kSchemaVersion = 1;
+inline constexpr std::int64_t kFirstShard = 1;
 
 // The parts of a sweep that a file holds: `run --shard 2/4` gives {4, {2}}.
 struct Shards {
@@ -31,6 +32,7 @@ struct ResultFile {
   std::string cases_hash{};  // of the whole sweep's case list, before sharding
   std::optional<Shards> shards{};
   std::vector<Row> rows{};
+  std::vector<std::string> warnings{};  // what the reader found odd; never written
 };
 
 // The file's JSON text, one row a line, with each row's quantiles and speed-up worked out.

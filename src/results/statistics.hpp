@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <optional>
 #include <span>
 
 namespace attnbench {
@@ -24,5 +25,25 @@ double quantile(std::span<const double> sorted, double fraction);
 double median(std::span<const double> values);
 double geometric_mean(std::span<const double> values);
 Summary summarize(std::span<const double> values);
+
+struct Interval {
+  double low = 0;
+  double high = 0;
+};
+
+// A positive quantity and the standard error of its logarithm, which is unknown when samples are few.
+struct Estimate {
+  double value = 0;
+  std::optional<double> log_error{};
+
+  [[nodiscard]] std::optional<Interval> interval95() const;
+};
+
+// The error comes from two order statistics (Price and Bonett's method), so it assumes no distribution,
+// ignores outliers, and unlike a bootstrap is quick and the same every time.
+Estimate estimate_median(std::span<const double> values);
+
+// The ratio of two independent estimates.
+Estimate divide(const Estimate& numerator, const Estimate& denominator);
 
 }  // namespace attnbench
