@@ -21,12 +21,12 @@ struct Word {
 struct Axis {
   enum class Kind { kCount, kWord, kBoolean };
 
-  std::string_view name;                  // in JSON and tables
-  std::vector<std::string_view> aliases;  // further spec keys and flags
+  std::string_view name;                       // in JSON and tables
+  std::vector<std::string_view> aliases = {};  // further spec keys and flags
   Kind kind = Kind::kCount;
-  std::int64_t minimum = 1;               // of a count
-  std::span<const Word> words;            // the first spelling of a value is the one written
-  bool is_shape = false;                  // a named size fixes it
+  std::int64_t minimum = 1;          // of a count
+  std::span<const Word> words = {};  // the first spelling of a value is the one written
+  bool is_shape = false;             // a named size fixes it
   std::string_view help;
 
   // Null for `tokens` and `hidden`, which only serve to derive other axes.
@@ -35,6 +35,7 @@ struct Axis {
 
   // A value, a doubling range or "both". Throws InputError.
   std::vector<std::int64_t> parse(std::string_view text) const;
+  bool accepts(std::int64_t value) const;
   std::string format(std::int64_t value) const;
   std::string text_of(const Case& c) const { return format(get(c)); }
 };
@@ -47,5 +48,8 @@ std::span<const Axis> spec_axes();
 
 // The spec axis with exactly this name. Throws std::out_of_range.
 const Axis& axis_named(std::string_view name);
+
+// "--head-dim" for "head_dim".
+std::string flag_for(std::string_view key);
 
 }  // namespace attnbench

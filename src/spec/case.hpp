@@ -63,7 +63,9 @@ std::string_view to_string(Pass pass);
 std::string_view to_string(Layout layout);
 
 std::int64_t element_bytes(Dtype dtype);
-inline bool has_backward(const Case& c) { return c.pass != Pass::kFwd; }
+inline bool has_backward(const Case& c) {
+  return c.pass != Pass::kFwd;
+}
 
 // Resets the axes that have no effect on `c` to their defaults, so that equal problems compare equal.
 Case canonical(Case c);

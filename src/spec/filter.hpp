@@ -13,6 +13,11 @@ namespace attnbench {
 // The values given for each axis, by its name. An axis that was not given is absent.
 using AxisValues = std::map<std::string_view, std::vector<std::int64_t>>;
 
+// The batch that `tokens` gives at a seq, and the heads that `hidden` gives at a head_dim.
+inline std::int64_t derived_count(std::int64_t total, std::int64_t each) {
+  return total < each ? 1 : total / each;
+}
+
 // Slices cases that already exist, such as stored rows. An empty filter keeps everything.
 struct Filter {
   AxisValues axes;

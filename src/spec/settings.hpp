@@ -23,9 +23,9 @@ struct Settings {
   std::vector<std::string> impls = {"naive", "fused"};  // distinct, with aliases resolved
   std::string baseline = "naive";                       // one of impls
   DeviceId device;
-  double seconds = 0.5;                  // the budget per case, unless samples is set
-  std::optional<std::int64_t> samples;   // a fixed count
-  std::optional<std::int64_t> warmup;    // unset: at least 3 rounds, and until the clock is up
+  double seconds = 0.5;                 // the budget per case, unless samples is set
+  std::optional<std::int64_t> samples;  // a fixed count
+  std::optional<std::int64_t> warmup;   // unset: at least 3 rounds, and until the clock is up
   Regime regime = Regime::kBurst;
   std::optional<std::int64_t> mem_limit_bytes;  // unset: the device's
   double timeout_seconds = 60;

@@ -1,0 +1,11 @@
+# Cases and settings, which the worker needs too.
+attnbench_library(
+  attnbench_spec
+  SOURCES axes.cpp case.cpp filter.cpp impls.cpp json.cpp settings.cpp text.cpp
+  LIBRARIES fmt::fmt nlohmann_json::nlohmann_json)
+
+# Spec files and flags to cases. Kept apart, so that the worker does not link yaml-cpp.
+attnbench_library(
+  attnbench_spec_reader
+  SOURCES document.cpp expand.cpp keys.cpp sizes.cpp spec.cpp spec_file.cpp tree_builder.cpp
+  LIBRARIES attnbench_spec yaml-cpp::yaml-cpp)

@@ -1,0 +1,122 @@
+#include "spec/case.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <initializer_list>
+
+#include "spec/axes.hpp"
+#include "spec/input_error.hpp"
+
+namespace attnbench {
+namespace {
+
+constexpr double kMostTensorBytes = 0x1p56;
+constexpr double kMostScores = 0x1p58;
+
+// Query i sees the keys j with lowest <= j - i <= highest.
+struct Band {
+  std::int64_t lowest;
+  std::int64_t highest;
+};
+
+Band visible_band(const Case& c) {
+  const std::int64_t diagonal = c.causal_align == CausalAlign::kBottomRight ? c.seq_kv - c.seq : 0;
+  Band band{-c.seq, c.seq_kv};
+  if (c.window > 0) band = {diagonal - c.window + 1, diagonal + c.window - 1};
+  if (c.causal) band.highest = diagonal;
+  return band;
+}
+
+// The pairs (i, j) with j - i <= offset.
+std::int64_t pairs_up_to(const Case& c, std::int64_t offset) {
+  // The sum of min(t, seq_kv) for t from 1 to n: a triangle, then full rows.
+  const auto ramp = [&](std::int64_t n) {
+    const std::int64_t side = std::clamp<std::int64_t>(n, 0, c.seq_kv);
+    return side * (side + 1) / 2 + std::max<std::int64_t>(n - c.seq_kv, 0) * c.seq_kv;
+  };
+  offset = std::clamp(offset, -c.seq, c.seq_kv);
+  return ramp(c.seq + offset) - ramp(offset);
+}
+
+double product(std::initializer_list<std::int64_t> factors) {
+  double result = 1;
+  for (const std::int64_t factor : factors) result *= static_cast<double>(factor);
+  return result;
+}
+
+// Whether the axis has the value that it takes when a spec does not mention it.
+bool is_implied(const Axis& axis, const Case& c) {
+  if (axis.name == "kv_heads") return c.kv_heads == c.heads;
+  if (axis.name == "seq_kv") return c.seq_kv == c.seq;
+  return !axis.is_shape && axis.name != "dtype" && axis.get(c) == axis.get(Case{});
+}
+
+}  // namespace
+
+std::int64_t element_bytes(Dtype dtype) {
+  return dtype == Dtype::kF16 || dtype == Dtype::kBf16 ? 2 : 4;
+}
+
+Case canonical(Case c) {
+  Case unwindowed = c;
+  unwindowed.window = 0;
+  if (visible_pairs(c) == visible_pairs(unwindowed)) c.window = 0;
+  if (c.seq == c.seq_kv || (!c.causal && c.window == 0)) c.causal_align = CausalAlign::kBottomRight;
+  if (!has_backward(c)) c.deterministic = false;
+  return c;
+}
+
+void validate(const Case& c) {
+  for (const Axis& axis : case_axes()) {
+    if (!axis.accepts(axis.get(c)))
+      throw InputError(fmt::format("{} {} is out of range", axis.name, axis.get(c)));
+  }
+  if (c.heads % c.kv_heads != 0) {
+    throw InputError(fmt::format("heads ({}) is not a multiple of kv_heads ({})", c.heads, c.kv_heads));
+  }
+  const std::int64_t bytes = element_bytes(c.dtype);
+  if (product({c.batch, c.heads, c.seq, c.head_dim, bytes}) >= kMostTensorBytes ||
+      product({c.batch, c.heads, c.seq_kv, c.head_dim, c.v_stride_mult, bytes}) >= kMostTensorBytes ||
+      product({c.batch, c.heads, c.seq, c.seq_kv}) >= kMostScores) {
+    throw InputError(fmt::format("too large, its sizes would overflow: {}", describe(c)));
+  }
+}
+
+KeyRange visible_keys(const Case& c, std::int64_t query) {
+  const Band band = visible_band(c);
+  const std::int64_t begin = std::clamp<std::int64_t>(query + band.lowest, 0, c.seq_kv);
+  return {begin, std::clamp(query + band.highest + 1, begin, c.seq_kv)};
+}
+
+std::int64_t visible_pairs(const Case& c) {
+  const Band band = visible_band(c);
+  return pairs_up_to(c, band.highest) - pairs_up_to(c, band.lowest - 1);
+}
+
+double flops(const Case& c) {
+  // Per pair and channel: two products forward and five backward, at two FLOPs each.
+  const std::int64_t per_channel = (c.pass == Pass::kBwd ? 0 : 4) + (has_backward(c) ? 10 : 0);
+  return product({per_channel, c.head_dim, visible_pairs(c), c.batch, c.heads});
+}
+
+std::string describe(const Case& c) {
+  std::vector<std::string> parts;
+  for (const Axis& axis : case_axes()) {
+    if (is_implied(axis, c)) continue;
+    if (axis.kind == Axis::Kind::kCount) parts.push_back(fmt::format("{} {}", axis.name, axis.text_of(c)));
+    if (axis.kind == Axis::Kind::kWord) parts.push_back(axis.text_of(c));
+    if (axis.kind == Axis::Kind::kBoolean) parts.emplace_back(axis.name);
+  }
+  return fmt::format("{}", fmt::join(parts, ", "));
+}
+
+std::string to_flags(const Case& c) {
+  std::vector<std::string> parts;
+  for (const Axis& axis : case_axes()) {
+    if (!is_implied(axis, c)) parts.push_back(fmt::format("{} {}", flag_for(axis.name), axis.text_of(c)));
+  }
+  return fmt::format("{}", fmt::join(parts, " "));
+}
+
+}  // namespace attnbench

@@ -1,0 +1,131 @@
+#include "spec/expand.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <array>
+#include <set>
+#include <unordered_set>
+
+#include "spec/input_error.hpp"
+
+namespace attnbench {
+namespace {
+
+struct Dimension {
+  const Axis* axis;
+  std::vector<std::int64_t> values;
+};
+using Grid = std::vector<Dimension>;  // the last dimension varies fastest
+
+// These vary fastest, in this order, so that the rows of a sweep over length lie together.
+constexpr auto kInnermost = std::to_array<std::string_view>({"seq", "seq_kv"});
+
+std::vector<std::int64_t> distinct(std::vector<std::int64_t> values) {
+  std::unordered_set<std::int64_t> seen;
+  std::erase_if(values, [&](std::int64_t value) { return !seen.insert(value).second; });
+  return values;
+}
+
+Grid make_grid(const AxisValues& given, bool shapes) {
+  Grid grid;
+  const auto append = [&](const Axis& axis) {
+    const auto values = given.find(axis.name);
+    if (axis.is_shape == shapes && values != given.end()) grid.push_back({&axis, distinct(values->second)});
+  };
+  for (const Axis& axis : spec_axes()) {
+    if (std::ranges::find(kInnermost, axis.name) == kInnermost.end()) append(axis);
+  }
+  for (const std::string_view name : kInnermost) append(axis_named(name));
+  return grid;
+}
+
+double point_count(const Grid& grid) {
+  double count = 1;
+  for (const Dimension& dimension : grid) count *= static_cast<double>(dimension.values.size());
+  return count;
+}
+
+void require_few_enough(double count) {
+  if (count > kMostCases)
+    throw InputError(fmt::format("{:.0f} cases are too many: the most is {}", count, kMostCases));
+}
+
+// Sets the axes of the grid's point number `index`.
+void assign(const Grid& grid, std::size_t index, PlannedCase& planned) {
+  for (auto dimension = grid.rbegin(); dimension != grid.rend(); ++dimension) {
+    const std::int64_t value = dimension->values[index % dimension->values.size()];
+    index /= dimension->values.size();
+    if (dimension->axis->set != nullptr) {
+      dimension->axis->set(planned.spec, value);
+    } else {
+      (dimension->axis->name == "tokens" ? planned.origin.tokens : planned.origin.hidden) = value;
+    }
+  }
+}
+
+PlannedCase shape_at(const Grid& grid, std::size_t index) {
+  PlannedCase shape{.spec = {.kv_heads = 0, .seq_kv = 0}};
+  assign(grid, index, shape);
+  Case& c = shape.spec;
+  if (shape.origin.tokens != 0) c.batch = derived_count(shape.origin.tokens, c.seq);
+  if (shape.origin.hidden != 0) c.heads = derived_count(shape.origin.hidden, c.head_dim);
+  if (c.kv_heads == 0) c.kv_heads = c.heads;
+  if (c.seq_kv == 0) c.seq_kv = c.seq;
+  return shape;
+}
+
+std::vector<PlannedCase> swept_shapes(const Grid& grid) {
+  std::vector<PlannedCase> shapes(static_cast<std::size_t>(point_count(grid)));
+  for (std::size_t index = 0; index < shapes.size(); ++index) shapes[index] = shape_at(grid, index);
+  return shapes;
+}
+
+std::vector<PlannedCase> named_shapes(std::span<const Size> sizes, const Grid& wanted) {
+  Filter filter;
+  std::vector<std::string_view> filtered_axes;
+  for (const Dimension& dimension : wanted) {
+    filter.axes[dimension.axis->name] = dimension.values;
+    filtered_axes.push_back(dimension.axis->name);
+  }
+  std::vector<PlannedCase> shapes;
+  for (const Size& size : sizes) {
+    PlannedCase shape = shape_at(make_grid(size.shape, true), 0);
+    shape.origin.size = size.name;
+    if (filter.keeps_case(shape.spec, shape.origin)) shapes.push_back(std::move(shape));
+  }
+  if (shapes.empty()) {
+    throw InputError(
+        fmt::format("no case is left: a named size keeps its shape, and none has the {} asked for",
+                    fmt::join(filtered_axes, " and ")));
+  }
+  return shapes;
+}
+
+}  // namespace
+
+std::vector<PlannedCase> expand(const Spec& spec, DeviceKind device) {
+  if (!spec.has("sizes") && !spec.has("seq")) throw InputError("there is no case: give seq or sizes");
+  const Grid shape_grid = make_grid(spec.axes, true);
+  const Grid option_grid = make_grid(spec.axes, false);
+  const double options = point_count(option_grid);
+  if (!spec.has("sizes")) require_few_enough(options * point_count(shape_grid));
+  const std::vector<PlannedCase> shapes =
+      spec.has("sizes") ? named_shapes(spec.sizes, shape_grid) : swept_shapes(shape_grid);
+  require_few_enough(options * static_cast<double>(shapes.size()));
+
+  std::vector<PlannedCase> cases;
+  std::set<Case> seen;
+  for (std::size_t option = 0; option < static_cast<std::size_t>(options); ++option) {
+    for (PlannedCase planned : shapes) {
+      if (device == DeviceKind::kCpu) planned.spec.dtype = Dtype::kF32;
+      assign(option_grid, option, planned);
+      validate(planned.spec);
+      planned.spec = canonical(planned.spec);
+      if (seen.insert(planned.spec).second) cases.push_back(std::move(planned));
+    }
+  }
+  return cases;
+}
+
+}  // namespace attnbench

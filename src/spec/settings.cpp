@@ -1,0 +1,116 @@
+#include "spec/settings.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <array>
+
+#include "spec/input_error.hpp"
+#include "spec/setting_table.hpp"
+#include "spec/text.hpp"
+
+namespace attnbench {
+namespace {
+
+constexpr std::int64_t kMostRounds = 1'000'000;
+constexpr std::int64_t kHighestDevice = 1023;
+constexpr std::size_t kMostImpls = 1000;
+constexpr double kLongestSeconds = 1e6;
+
+double parse_seconds(std::string_view text) {
+  const double seconds = parse_number(text);
+  if (seconds <= 0 || seconds > kLongestSeconds) {
+    throw InputError(
+        fmt::format("{} is out of range: give seconds above 0, up to {}", in_quotes(text), kLongestSeconds));
+  }
+  return seconds;
+}
+
+Regime parse_regime(std::string_view text) {
+  std::vector<std::string> valid;
+  for (const Regime regime : {Regime::kBurst, Regime::kSustained}) {
+    if (to_lower(trim(text)) == to_string(regime)) return regime;
+    valid.emplace_back(to_string(regime));
+  }
+  throw InputError(unknown_name("regime", text, valid));
+}
+
+std::vector<std::string> parse_impls(std::string_view text) {
+  std::vector<std::string> impls;
+  for (const std::string& item : split_list(text)) {
+    const std::string name = canonical_impl(parse_name(item));
+    if (std::ranges::find(impls, name) == impls.end()) impls.push_back(name);
+    if (impls.size() > kMostImpls) throw InputError(fmt::format("more than {} implementations", kMostImpls));
+  }
+  return impls;
+}
+
+SettingValue if_set(const std::optional<std::int64_t>& value) {
+  return value ? SettingValue(*value) : SettingValue();
+}
+
+constexpr auto kSettings = std::to_array<Setting>({
+    {"impls", "NAMES", "Implementations to compare; `run --list` names them [naive,fused]",
+     [](Settings& s, std::string_view text) { s.impls = parse_impls(text); },
+     [](const Settings& s) { return SettingValue(s.impls); }},
+    {"baseline", "NAME", "What speed-ups are relative to [naive if present, else the first]",
+     [](Settings& s, std::string_view text) { s.baseline = canonical_impl(parse_name(text)); },
+     [](const Settings& s) { return SettingValue(s.baseline); }},
+    {"device", "DEVICE", "cuda, cuda:N or cpu [cuda]",
+     [](Settings& s, std::string_view text) { s.device = parse_device(text); },
+     [](const Settings& s) { return SettingValue(to_string(s.device)); }},
+    {"seconds", "S", "Time budget of a case, which still gets 10 samples [0.5]",
+     [](Settings& s, std::string_view text) { s.seconds = parse_seconds(text); },
+     [](const Settings& s) { return s.samples ? SettingValue() : SettingValue(s.seconds); }},
+    {"samples", "N", "A fixed count of samples in place of the budget",
+     [](Settings& s, std::string_view text) { s.samples = parse_count(text, 1, kMostRounds); },
+     [](const Settings& s) { return if_set(s.samples); }},
+    {"warmup", "N", "Rounds discarded [at least 3, and until the clock is up]",
+     [](Settings& s, std::string_view text) { s.warmup = parse_count(text, 0, kMostRounds); },
+     [](const Settings& s) { return if_set(s.warmup); }},
+    {"regime", "REGIME", "burst rests at the power cap; sustained runs back to back [burst]",
+     [](Settings& s, std::string_view text) { s.regime = parse_regime(text); },
+     [](const Settings& s) { return SettingValue(std::string(to_string(s.regime))); }},
+    {"mem_limit", "SIZE", "Behave as a device of this size, such as 24GiB [the device's]",
+     [](Settings& s, std::string_view text) { s.mem_limit_bytes = parse_bytes(text); },
+     [](const Settings& s) { return if_set(s.mem_limit_bytes); }},
+    {"timeout", "S", "Seconds that one implementation may go without progress [60]",
+     [](Settings& s, std::string_view text) { s.timeout_seconds = parse_seconds(text); },
+     [](const Settings& s) { return SettingValue(s.timeout_seconds); }},
+    {"seed", "N", "Seed of the inputs [0]",
+     [](Settings& s, std::string_view text) {
+       s.seed = static_cast<std::uint64_t>(parse_count(text, 0, kLargestExactInteger));
+     },
+     [](const Settings& s) { return SettingValue(static_cast<std::int64_t>(s.seed)); }},
+});
+
+}  // namespace
+
+std::span<const Setting> setting_table() {
+  return kSettings;
+}
+
+std::string_view to_string(DeviceKind kind) {
+  return kind == DeviceKind::kCpu ? "cpu" : "cuda";
+}
+std::string_view to_string(Regime regime) {
+  return regime == Regime::kBurst ? "burst" : "sustained";
+}
+
+std::string to_string(DeviceId device) {
+  return device.index == 0 ? std::string(to_string(device.kind))
+                           : fmt::format("{}:{}", to_string(device.kind), device.index);
+}
+
+DeviceId parse_device(std::string_view text) {
+  constexpr std::string_view kNumbered = "cuda:";
+  const std::string name = to_lower(trim(text));
+  if (name == "cpu") return {DeviceKind::kCpu, 0};
+  if (name == "cuda") return {DeviceKind::kCuda, 0};
+  if (!name.starts_with(kNumbered)) {
+    throw InputError(fmt::format("unknown device {}; expected cuda, cuda:N or cpu", in_quotes(text)));
+  }
+  return {DeviceKind::kCuda, static_cast<int>(parse_count(name.substr(kNumbered.size()), 0, kHighestDevice))};
+}
+
+}  // namespace attnbench

@@ -1,0 +1,118 @@
+#include "spec/spec.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "spec/impls.hpp"
+#include "spec/input_error.hpp"
+#include "spec/text.hpp"
+
+namespace attnbench {
+namespace {
+
+// Repeats count until the cases are expanded, so this bounds the memory that aliases can claim.
+constexpr std::size_t kMostAxisValues = 10 * kMostCases;
+
+bool contains(std::span<const std::string> names, std::string_view name) {
+  return std::ranges::find(names, name) != names.end();
+}
+
+// The settings as written, before plug-ins join and the baseline is chosen.
+Settings read_settings(const Spec& spec) {
+  Settings settings;
+  for (const auto& entry : spec.settings) {
+    std::string text;
+    for (const Written& value : entry.second) text += (text.empty() ? "" : ",") + value.text;
+    with_context(entry.second.front().where, [&] { find_key(entry.first).setting->read(settings, text); });
+  }
+  return settings;
+}
+
+void require_known_impls(std::span<const Written> impls, std::span<const std::string> plugins) {
+  for (const Written& impl : impls) {
+    if (find_known_impl(canonical_impl(impl.text)) != nullptr || contains(plugins, impl.text)) continue;
+    std::vector<std::string> valid(plugins.begin(), plugins.end());
+    for (const KnownImpl& known : known_impls()) valid.emplace_back(known.name);
+    throw InputError(fmt::format("{}: {}", impl.where, unknown_name("implementation", impl.text, valid)));
+  }
+}
+
+void add_item(Spec& spec, const Key& key, const Written& item, std::span<const Size> own_sizes) {
+  if (key.axis != nullptr) {
+    const std::vector<std::int64_t> parsed = key.axis->parse(item.text);
+    std::vector<std::int64_t>& values = spec.axes[key.name];
+    values.insert(values.end(), parsed.begin(), parsed.end());
+    if (values.size() > kMostAxisValues) throw InputError(fmt::format("more than {} cases", kMostCases));
+  } else if (key.setting != nullptr) {
+    Settings checked;
+    key.setting->read(checked, item.text);
+    spec.settings[key.name].push_back(item);
+  } else if (key.name == "sizes") {
+    spec.add_size(find_size(item.text, own_sizes));
+  } else {
+    spec.name = parse_name(item.text);
+  }
+}
+
+}  // namespace
+
+bool Spec::has(std::string_view key) const {
+  return axes.contains(key) || settings.contains(key) || (key == "name" && !name.empty()) ||
+         (key == "sizes" && !sizes.empty());
+}
+
+void Spec::require_unset(const Key& key) const {
+  if (has(key.name)) throw InputError(fmt::format("repeated key '{}'", key.name));
+  if (has(key.rival())) throw InputError(fmt::format("give {} or {}, not both", key.rival(), key.name));
+}
+
+void Spec::add(const Key& key, const Written& value, std::span<const Size> own_sizes) {
+  with_context(value.where, [&] {
+    if (!key.takes_list()) return add_item(*this, key, value, own_sizes);
+    for (const std::string& item : split_list(value.text))
+      add_item(*this, key, {item, value.where}, own_sizes);
+  });
+}
+
+void Spec::add_size(const Size& size) {
+  if (sizes.size() == kMostCases) throw InputError(fmt::format("more than {} cases", kMostCases));
+  sizes.push_back(size);
+}
+
+void Spec::override_with(const Spec& flags) {
+  if (drops_baseline(*this, flags)) settings.erase("baseline");
+  for (const Key& key : spec_keys()) {
+    if (flags.has(key.name) || flags.has(key.rival()) || (key.is_shape() && flags.has("sizes"))) {
+      axes.erase(key.name);
+      settings.erase(key.name);
+    }
+  }
+  if (flags.has("name")) name = flags.name;
+  if (flags.has("sizes")) sizes = flags.sizes;
+  axes.insert(flags.axes.begin(), flags.axes.end());
+  settings.insert(flags.settings.begin(), flags.settings.end());
+}
+
+bool drops_baseline(const Spec& spec, const Spec& flags) {
+  return spec.has("baseline") && flags.has("impls") && !flags.has("baseline") &&
+         !contains(read_settings(flags).impls, read_settings(spec).baseline);
+}
+
+Settings resolve_settings(const Spec& spec, std::span<const std::string> plugins) {
+  if (spec.has("impls")) require_known_impls(spec.settings.at("impls"), plugins);
+  Settings settings = read_settings(spec);
+  if (std::ranges::find_first_of(settings.impls, plugins) == settings.impls.end()) {
+    settings.impls.insert(settings.impls.end(), plugins.begin(), plugins.end());
+  }
+  if (contains(settings.impls, settings.baseline)) return settings;
+  if (spec.has("baseline")) {
+    throw InputError(fmt::format("{}: {} is not among the implementations ({})",
+                                 spec.settings.at("baseline").front().where, in_quotes(settings.baseline),
+                                 fmt::join(settings.impls, ", ")));
+  }
+  settings.baseline = settings.impls.front();
+  return settings;
+}
+
+}  // namespace attnbench
