@@ -1,0 +1,79 @@
+#include "cuda/blas.hpp"
+
+#include <fmt/core.h>
+
+#include <stdexcept>
+
+#include "bench/errors.hpp"
+#include "bench/problem.hpp"
+
+namespace attnbench::cuda {
+namespace {
+
+constexpr size_t kWorkspaceBytes = size_t{32} << 20;  // what cuBLAS recommends for Hopper and newer
+
+void check_blas(cublasStatus_t status, std::string_view action) {
+  if (status == CUBLAS_STATUS_SUCCESS) return;
+  const std::string message = fmt::format("{}: {}", action, cublasGetStatusString(status));
+  if (status == CUBLAS_STATUS_NOT_SUPPORTED || status == CUBLAS_STATUS_ARCH_MISMATCH)
+    throw UnsupportedError(message);
+  throw std::runtime_error(message);
+}
+
+cudaDataType storage_type(attnbench_dtype dtype) {
+  if (dtype == ATTNBENCH_F16) return CUDA_R_16F;
+  return dtype == ATTNBENCH_BF16 ? CUDA_R_16BF : CUDA_R_32F;
+}
+
+cublasOperation_t operation(const GemmOperand& operand) {
+  return operand.transposed ? CUBLAS_OP_T : CUBLAS_OP_N;
+}
+
+}  // namespace
+
+Blas::Blas(cudaStream_t stream) : stream_(stream), workspace_(allocate_device(kWorkspaceBytes)) {
+  cublasHandle_t created = nullptr;
+  check_blas(cublasCreate(&created), "starting cuBLAS");
+  handle_.reset(created);
+  // In this order: setting the stream drops the workspace.
+  check_blas(cublasSetStream(created, stream), "setting cuBLAS's stream");
+  check_blas(cublasSetWorkspace(created, workspace_.get(), kWorkspaceBytes), "setting cuBLAS's workspace");
+  // By default a split along k may add its parts in the output's 16-bit type.
+  check_blas(cublasSetMathMode(created, CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION),
+             "setting cuBLAS's math mode");
+}
+
+Gemm::Gemm(const Blas& blas, const Product& product, attnbench_dtype dtype)
+    : handle_(blas.handle()),
+      dtype_(dtype),
+      calls_(plan_gemms(product, element_bytes(dtype))),
+      pointers_(blas.stream()) {
+  const std::vector<void*>& pointers = calls_.front().pointers;
+  if (!pointers.empty()) device_pointers_ = pointers_.upload<void*>(pointers);
+}
+
+void Gemm::launch() const {
+  for (const GemmCall& call : calls_) check_blas(launch(call), "cuBLAS GEMM");
+}
+
+cublasStatus_t Gemm::launch(const GemmCall& call) const {
+  const float beta = 0;
+  const cudaDataType type = storage_type(dtype_);
+  const cublasComputeType_t compute =
+      dtype_ == ATTNBENCH_TF32 ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F;
+  if (device_pointers_ == nullptr) {
+    return cublasGemmStridedBatchedEx_64(handle_, operation(call.a), operation(call.b), call.m, call.n,
+                                         call.k, &call.alpha, call.a.data, type, call.a.leading,
+                                         call.a.stride,                                            //
+                                         call.b.data, type, call.b.leading, call.b.stride, &beta,  //
+                                         call.c.data, type, call.c.leading, call.c.stride,         //
+                                         call.count, compute, CUBLAS_GEMM_DEFAULT);
+  }
+  return cublasGemmBatchedEx_64(handle_, operation(call.a), operation(call.b), call.m, call.n, call.k,
+                                &call.alpha, device_pointers_, type, call.a.leading,         //
+                                device_pointers_ + call.count, type, call.b.leading, &beta,  //
+                                device_pointers_ + 2 * call.count, type, call.c.leading,     //
+                                call.count, compute, CUBLAS_GEMM_DEFAULT);
+}
+
+}  // namespace attnbench::cuda

@@ -1,0 +1,48 @@
+// Batched GEMMs on cuBLAS, always accumulated in fp32.
+#pragma once
+
+#include <cublas_v2.h>
+
+#include <vector>
+
+#include "attnbench/types.h"
+#include "cuda/gemm_plan.hpp"
+#include "cuda/runtime.hpp"
+#include "cuda/staging.hpp"
+
+namespace attnbench::cuda {
+
+// A cuBLAS handle on one stream, with a fixed workspace so that no call allocates.
+class Blas {
+ public:
+  explicit Blas(cudaStream_t stream);
+
+  cublasHandle_t handle() const { return handle_.get(); }
+  cudaStream_t stream() const { return stream_; }
+
+ private:
+  cudaStream_t stream_;
+  DeviceMemory workspace_;
+  Owned<cublasHandle_t, cublasDestroy> handle_;
+};
+
+// A product whose pointer arrays are on the device, ready to enqueue.
+class Gemm {
+ public:
+  Gemm(const Blas& blas, const Product& product, attnbench_dtype dtype);
+
+  // Throws UnsupportedError if cuBLAS has no kernel for it on this card.
+  void launch() const;
+  size_t pointer_bytes() const { return pointers_.bytes(); }
+
+ private:
+  cublasStatus_t launch(const GemmCall& call) const;
+
+  cublasHandle_t handle_;
+  attnbench_dtype dtype_;
+  std::vector<GemmCall> calls_;
+  Staging pointers_;
+  void* const* device_pointers_ = nullptr;
+};
+
+}  // namespace attnbench::cuda

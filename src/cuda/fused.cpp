@@ -1,0 +1,117 @@
+#include "cuda/fused.hpp"
+
+#include <algorithm>
+#include <stdexcept>
+#include <string_view>
+#include <utility>
+
+#include "attnbench/attention.h"
+
+namespace attnbench::cuda {
+namespace {
+
+constexpr std::string_view kVariantPrefix = "fused:";
+
+void check(attnbench_status status) {
+  if (status == ATTNBENCH_UNSUPPORTED) throw UnsupportedError(attnbench_last_error());
+  if (status != ATTNBENCH_OK) throw std::runtime_error(attnbench_last_error());
+}
+
+attnbench_params params_of(const Problem& problem, const char* variant) {
+  return {.struct_bytes = sizeof(attnbench_params),
+          .batch = problem.batch,
+          .heads = problem.heads,
+          .kv_heads = problem.kv_heads,
+          .seq = problem.seq,
+          .seq_kv = problem.seq_kv,
+          .head_dim = problem.head_dim,
+          .window = problem.window,
+          .dtype = problem.dtype,
+          .causal = problem.causal ? 1 : 0,
+          .causal_align = problem.causal_align,
+          .deterministic = problem.deterministic ? 1 : 0,
+          .scale = problem.scale,
+          .variant = variant,
+          .q = problem.q.tensor,
+          .k = problem.k.tensor,
+          .v = problem.v.tensor,
+          .o = problem.o.tensor,
+          .lse = nullptr,
+          .d_o = problem.d_o.tensor,
+          .d_q = problem.d_q.tensor,
+          .d_k = problem.d_k.tensor,
+          .d_v = problem.d_v.tensor};
+}
+
+class FusedPlan final : public Plan {
+ public:
+  FusedPlan(const Problem& problem, std::string variant, void* stream)
+      : problem_(problem),
+        requested_variant_(std::move(variant)),
+        params_(params_of(problem, requested_variant_.empty() ? nullptr : requested_variant_.c_str())),
+        stream_(stream) {
+    check(attnbench_plan_forward(&params_, &forward_));
+    if (problem.has_backward()) check(attnbench_plan_backward(&params_, &backward_));
+  }
+
+  MemoryNeeds needs() const override {
+    const auto lse_bytes = static_cast<size_t>(params_.batch * params_.heads * params_.seq) * sizeof(float);
+    return {.saved_bytes = problem_.has_backward() ? lse_bytes : 0,
+            .scratch_bytes = std::max(forward_.workspace_bytes, backward_.workspace_bytes)};
+  }
+
+  void prepare(const Workspace& workspace) override {
+    if (problem_.has_backward()) params_.lse = static_cast<float*>(workspace.saved);
+    scratch_ = workspace.scratch;
+  }
+
+  void forward() override { check(attnbench_forward(&params_, scratch_, forward_.workspace_bytes, stream_)); }
+  void backward() override {
+    check(attnbench_backward(&params_, scratch_, backward_.workspace_bytes, stream_));
+  }
+
+  std::string variant() const override {
+    if (problem_.pass == ATTNBENCH_FWD_BWD) return std::string(forward_.variant) + "+" + backward_.variant;
+    return problem_.pass == ATTNBENCH_BWD ? backward_.variant : forward_.variant;
+  }
+
+ private:
+  const Problem& problem_;
+  std::string requested_variant_;
+  attnbench_params params_;
+  attnbench_plan forward_{.struct_bytes = sizeof(attnbench_plan)};
+  attnbench_plan backward_{.struct_bytes = sizeof(attnbench_plan)};
+  void* stream_;
+  void* scratch_ = nullptr;
+};
+
+class Fused final : public Implementation {
+ public:
+  Fused(std::string variant, void* stream) : variant_(std::move(variant)), stream_(stream) {}
+
+  std::unique_ptr<Plan> plan(const Problem& problem) override {
+    return std::make_unique<FusedPlan>(problem, variant_, stream_);
+  }
+
+ private:
+  std::string variant_;  // empty for the automatic choice
+  void* stream_;
+};
+
+}  // namespace
+
+std::vector<std::string> fused_names() {
+  std::vector<std::string> names = {"fused", "fused:sm80"};
+  for (size_t index = 0; const char* variant = attnbench_variant_name(index); ++index) {
+    if (std::string_view(variant) != "sm80") names.push_back(std::string(kVariantPrefix) + variant);
+  }
+  return names;
+}
+
+std::unique_ptr<Implementation> make_fused(const std::string& name, void* stream) {
+  if (std::ranges::count(fused_names(), name) == 0) return nullptr;
+  return std::make_unique<Fused>(name.starts_with(kVariantPrefix) ? name.substr(kVariantPrefix.size()) : "",
+                                 stream);
+}
+
+}  // namespace attnbench::cuda

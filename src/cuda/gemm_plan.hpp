@@ -1,0 +1,60 @@
+// Turns one matrix product per head into cuBLAS's column-major batched calls. Pure arithmetic on addresses.
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <vector>
+
+namespace attnbench::cuda {
+
+// A value for each of: batch entry, KV head, query head within its group.
+using HeadAxes = std::array<int64_t, 3>;
+
+// One row-major matrix per head. Strides count elements.
+struct Matrices {
+  void* data = nullptr;
+  int64_t row_stride = 0;
+  HeadAxes strides{};
+  bool transposed = false;  // the product uses the transpose of what is stored
+};
+
+// out[rows, columns] = scale * left[rows, depth] * right[depth, columns], for every head.
+struct Product {
+  Matrices left;
+  Matrices right;
+  Matrices out;
+  int64_t rows = 0;
+  int64_t columns = 0;
+  int64_t depth = 0;
+  HeadAxes extents{};
+  float scale = 1;
+};
+
+struct GemmOperand {
+  void* data = nullptr;
+  int64_t leading = 0;
+  int64_t stride = 0;
+  bool transposed = false;
+};
+
+// `count` column-major products C[m, n] = alpha * op(A)[m, k] * op(B)[k, n].
+struct GemmCall {
+  GemmOperand a;
+  GemmOperand b;
+  GemmOperand c;
+  int64_t m = 0;
+  int64_t n = 0;
+  int64_t k = 0;
+  int64_t count = 0;
+  float alpha = 1;
+  // Empty when `data` and `stride` locate the matrices. Else every A's address, then B's, then C's.
+  std::vector<void*> pointers;
+};
+
+// One strided call where a stride describes the heads, else one call on pointer arrays. cuBLAS cannot see
+// the addresses in an array and assumes 16-byte alignment, so heads that lack it get strided calls along
+// their longest axis.
+std::vector<GemmCall> plan_gemms(const Product& product, size_t element_bytes);
+
+}  // namespace attnbench::cuda

@@ -1,0 +1,168 @@
+#include "cuda/gpu.hpp"
+
+#include <fmt/core.h>
+#include <nvtx3/nvToolsExt.h>
+
+#include <algorithm>
+
+#include "cuda/ceilings.hpp"
+#include "cuda/cuda_device.hpp"
+#include "cuda/fused.hpp"
+#include "cuda/naive.hpp"
+#include "cuda/versions.hpp"
+#include "results/environment.hpp"
+#include "support/reference.hpp"
+#include "support/tensor_ops.hpp"
+
+namespace attnbench::cuda {
+namespace {
+
+// Kept free, so that a case that only just fits does not fail later, when a library loads a kernel.
+constexpr size_t kReserveBytes = size_t{256} << 20;
+
+size_t usable_bytes() {
+  size_t free_bytes = 0;
+  size_t total_bytes = 0;
+  check(cudaMemGetInfo(&free_bytes, &total_bytes), "reading the free memory");
+  return free_bytes - std::min(free_bytes, kReserveBytes);
+}
+
+kernels::ReferenceProblem reference_problem(const Problem& problem) {
+  return {.q = problem.q,
+          .k = problem.k,
+          .v = problem.v,
+          .d_o = problem.d_o,
+          .scale = problem.scale,
+          .causal = problem.causal,
+          .diagonal = problem.diagonal(),
+          .window = problem.window};
+}
+
+}  // namespace
+
+Gpu::Gpu(int index) : index_(index), nvml_(index), properties_(select_gpu(index)) {
+  nvml_.identify_own_process();
+}
+
+const Blas& Gpu::blas() {
+  if (!blas_) blas_.emplace(stream());
+  return *blas_;
+}
+
+void Gpu::describe(Environment& environment, std::span<const attnbench_dtype> ceiling_dtypes) {
+  environment.device = properties_.name;
+  environment.device_kind = "cuda";
+  environment.compute_capability = fmt::format("{}.{}", properties_.major, properties_.minor);
+  environment.memory_bytes = static_cast<int64_t>(properties_.totalGlobalMem);
+  environment.l2_bytes = properties_.l2CacheSize;
+  environment.power_limit_w = nvml_.power_limit_w();
+  if (const std::string driver = nvml_.driver_version(); !driver.empty())
+    environment.versions["driver"] = driver;
+  environment.versions["cuda"] = runtime_version();
+  environment.versions["cublas"] = cublas_version();
+  if (!ceiling_dtypes.empty()) environment.ceilings = measure_ceilings(*this, ceiling_dtypes);
+}
+
+std::unique_ptr<Implementation> Gpu::implementation(const std::string& name) {
+  return name == "naive" ? make_naive(blas()) : make_fused(name, stream());
+}
+
+void* Gpu::allocate(size_t bytes) {
+  if (bytes > usable_bytes()) throw OutOfMemoryError(bytes);
+  return allocate_device(bytes).release();
+}
+
+MemoryState Gpu::memory() {
+  MemoryState state{.total_bytes = properties_.totalGlobalMem, .free_bytes = usable_bytes()};
+  for (const GpuProcess& process : nvml_.other_processes().value_or(std::vector<GpuProcess>())) {
+    state.other_processes_bytes += process.memory_bytes;
+  }
+  return state;
+}
+
+void Gpu::push_range(const std::string& name) {
+  nvtxRangePushA(name.c_str());
+}
+
+void Gpu::pop_range() {
+  nvtxRangePop();
+}
+
+void Gpu::fill_bytes(void* data, uint8_t value, size_t bytes) {
+  if (bytes > 0) check(cudaMemsetAsync(data, value, bytes, stream()), "filling memory");
+}
+
+void Gpu::fill_normal(const TensorView& view, uint64_t seed, float mean, float deviation) {
+  check(kernels::fill_normal(view, seed, mean, deviation, stream()), "filling a tensor");
+}
+
+void Gpu::checksum(const void* data, size_t bytes, uint64_t* digest) {
+  check(kernels::checksum(data, bytes, digest, stream()), "taking a checksum");
+}
+
+void Gpu::download(void* host, const void* data, size_t bytes) {
+  copy_to_host(host, data, bytes, stream());
+}
+
+std::vector<float> Gpu::gather_rows(const TensorView& view, std::span<const RowIndex> rows) {
+  if (rows.empty()) return {};
+  const size_t count = rows.size() * static_cast<size_t>(view.head_dim);
+  check(kernels::gather_rows(view, indices_.upload(rows), std::ssize(rows), values_.reserve<float>(count),
+                             stream()),
+        "reading rows");
+  return values_.download<float>(count);
+}
+
+void Gpu::scatter_rows(const TensorView& view, std::span<const RowIndex> rows,
+                       std::span<const float> values) {
+  if (rows.empty()) return;
+  check(
+      kernels::scatter_rows(view, indices_.upload(rows), std::ssize(rows), values_.upload(values), stream()),
+      "writing rows");
+}
+
+std::optional<uint64_t> Gpu::find_non_finite(const TensorView& view) {
+  check(kernels::find_non_finite(view, values_.reserve<uint64_t>(1), stream()), "scanning a tensor");
+  const uint64_t index = values_.download<uint64_t>(1).front();
+  if (index == UINT64_MAX) return std::nullopt;
+  return index;
+}
+
+QueryReference Gpu::reference_query_rows(const Problem& problem, std::span<const RowIndex> rows) {
+  if (rows.empty()) return {};
+  const size_t count = rows.size() * static_cast<size_t>(problem.head_dim);
+  double* d_q = problem.has_backward() ? gradients_.reserve<double>(count) : nullptr;
+  check(kernels::reference_query_rows(reference_problem(problem), indices_.upload(rows), std::ssize(rows),
+                                      values_.reserve<double>(count), d_q, stream()),
+        "computing the reference");
+  return {.o = values_.download<double>(count),
+          .d_q = d_q == nullptr ? std::vector<double>() : gradients_.download<double>(count)};
+}
+
+KeyReference Gpu::reference_key_rows(const Problem& problem, int64_t batch, int64_t kv_head,
+                                     std::span<const int64_t> keys) {
+  if (keys.empty()) return {};
+  const size_t count = keys.size() * static_cast<size_t>(problem.head_dim);
+  auto* scratch = row_statistics_.reserve<double>(static_cast<size_t>(2 * problem.group() * problem.seq));
+  check(kernels::reference_key_rows(reference_problem(problem), batch, kv_head, indices_.upload(keys),
+                                    std::ssize(keys), scratch, gradients_.reserve<double>(count),
+                                    values_.reserve<double>(count), stream()),
+        "computing the reference");
+  return {.d_k = gradients_.download<double>(count), .d_v = values_.download<double>(count)};
+}
+
+}  // namespace attnbench::cuda
+
+namespace attnbench {
+
+std::unique_ptr<Device> open_cuda_device(int index) {
+  return std::make_unique<cuda::Gpu>(index);
+}
+
+std::vector<std::string> cuda_implementation_names() {
+  std::vector<std::string> names = cuda::fused_names();
+  names.insert(names.begin(), "naive");
+  return names;
+}
+
+}  // namespace attnbench

@@ -1,0 +1,66 @@
+#pragma once
+
+#include <optional>
+
+#include "bench/device.hpp"
+#include "cuda/blas.hpp"
+#include "cuda/nvml.hpp"
+#include "cuda/runtime.hpp"
+#include "cuda/staging.hpp"
+#include "cuda/timer.hpp"
+
+namespace attnbench::cuda {
+
+// One CUDA GPU and the stream that all of its work goes on.
+class Gpu final : public Device {
+ public:
+  explicit Gpu(int index);
+
+  const cudaDeviceProp& properties() const { return properties_; }
+  const Nvml& nvml() const { return nvml_; }
+  cudaStream_t stream() const { return stream_.get(); }
+  // Started on first use, which takes a good part of a second.
+  const Blas& blas();
+
+  DeviceHandle handle() const override { return {ATTNBENCH_CUDA, index_, stream_.get()}; }
+  void describe(Environment& environment, std::span<const attnbench_dtype> ceiling_dtypes) override;
+  std::unique_ptr<Implementation> implementation(const std::string& name) override;
+
+  void* allocate(size_t bytes) override;
+  void deallocate(void* data) noexcept override { cudaFree(data); }
+  MemoryState memory() override;
+  size_t cache_bytes() const override { return static_cast<size_t>(properties_.l2CacheSize); }
+
+  void synchronize() override { synchronize_gpu(); }
+  Timing time(const TimedWork& work) override { return timer_.time(work); }
+  std::optional<ClockState> clock() override { return nvml_.clock(); }
+  void push_range(const std::string& name) override;
+  void pop_range() override;
+
+  void fill_bytes(void* data, uint8_t value, size_t bytes) override;
+  void fill_normal(const TensorView& view, uint64_t seed, float mean, float deviation) override;
+  void checksum(const void* data, size_t bytes, uint64_t* digest) override;
+
+  void download(void* host, const void* data, size_t bytes) override;
+  std::vector<float> gather_rows(const TensorView& view, std::span<const RowIndex> rows) override;
+  void scatter_rows(const TensorView& view, std::span<const RowIndex> rows,
+                    std::span<const float> values) override;
+  std::optional<uint64_t> find_non_finite(const TensorView& view) override;
+  QueryReference reference_query_rows(const Problem& problem, std::span<const RowIndex> rows) override;
+  KeyReference reference_key_rows(const Problem& problem, int64_t batch, int64_t kv_head,
+                                  std::span<const int64_t> keys) override;
+
+ private:
+  int index_;
+  Nvml nvml_;  // before properties_, which starts the context
+  cudaDeviceProp properties_;
+  Stream stream_ = make_stream();
+  Timer timer_{stream_.get()};
+  std::optional<Blas> blas_;
+  Staging indices_{stream_.get()};
+  Staging values_{stream_.get()};
+  Staging gradients_{stream_.get()};
+  Staging row_statistics_{stream_.get()};
+};
+
+}  // namespace attnbench::cuda

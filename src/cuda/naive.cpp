@@ -1,0 +1,117 @@
+#include "cuda/naive.hpp"
+
+#include <utility>
+
+#include "cuda/naive_products.hpp"
+#include "naive/softmax.hpp"
+
+namespace attnbench::cuda {
+namespace {
+
+using Launch = std::function<void()>;
+
+kernels::ScoreShape score_shape(const Problem& problem) {
+  return {.dtype = problem.dtype,
+          .matrices = problem.batch * problem.heads,
+          .seq = problem.seq,
+          .seq_kv = problem.seq_kv,
+          .row_stride = score_row_stride(problem),
+          .causal = problem.causal,
+          .diagonal = problem.diagonal(),
+          .window = problem.window};
+}
+
+void launch_all(const std::vector<Stage>& stages) {
+  for (const Stage& stage : stages) stage.launch();
+}
+
+class NaivePlan final : public Plan {
+ public:
+  NaivePlan(const Blas& blas, const Problem& problem)
+      : blas_(blas), problem_(problem), shape_(score_shape(problem)) {}
+
+  MemoryNeeds needs() const override { return naive_needs(problem_); }
+
+  void prepare(const Workspace& workspace) override {
+    const NaiveForward products = naive_forward(problem_, workspace);
+    void* probabilities = products.scores.out.data;
+    forward_ = {
+        {"QK^T", gemm(products.scores)}, {"softmax", softmax(probabilities)}, {"PV", gemm(products.output)}};
+    if (!problem_.has_backward()) return;
+
+    const NaiveBackward gradients = naive_backward(problem_, workspace);
+    backward_ = {{"dV", key_gradient(gradients.d_v, problem_.d_v, gradients.per_query_head)},
+                 {"dP", gemm(gradients.d_p)},
+                 {"dS", softmax_gradient(probabilities, gradients.d_p.out.data)},
+                 {"dQ", gemm(gradients.d_q)},
+                 {"dK", key_gradient(gradients.d_k, problem_.d_k, gradients.per_query_head)}};
+  }
+
+  void forward() override { launch_all(forward_); }
+  void backward() override { launch_all(backward_); }
+
+  size_t own_bytes() const override { return pointer_bytes_; }
+  std::string variant() const override { return pointer_bytes_ == 0 ? "cublas-strided" : "cublas-pointers"; }
+
+  std::vector<Stage> stages() override {
+    std::vector<Stage> timed = problem_.pass == ATTNBENCH_BWD ? std::vector<Stage>() : forward_;
+    timed.insert(timed.end(), backward_.begin(), backward_.end());
+    return timed;
+  }
+
+ private:
+  Launch gemm(const Product& product) {
+    auto ready = std::make_shared<const Gemm>(blas_, product, problem_.dtype);
+    pointer_bytes_ += ready->pointer_bytes();
+    return [ready] { ready->launch(); };
+  }
+
+  Launch softmax(void* scores) const {
+    return [this, scores] { check(kernels::masked_softmax(shape_, scores, blas_.stream()), "softmax"); };
+  }
+
+  Launch softmax_gradient(const void* probabilities, void* gradient) const {
+    return [this, probabilities, gradient] {
+      check(kernels::softmax_gradient(shape_, probabilities, gradient, blas_.stream()), "softmax gradient");
+    };
+  }
+
+  Launch key_gradient(const Product& product, const TensorView& out, bool per_query_head) {
+    Launch multiply = gemm(product);
+    if (!per_query_head) return multiply;
+    return [this, multiply = std::move(multiply), per_head = product.out.data, out] {
+      multiply();
+      check(kernels::sum_head_groups(out.dtype, per_head, out.tensor, out.batch, out.heads, problem_.group(),
+                                     out.tokens, out.head_dim, blas_.stream()),
+            "summing head groups");
+    };
+  }
+
+  const Blas& blas_;
+  const Problem& problem_;
+  kernels::ScoreShape shape_;
+  size_t pointer_bytes_ = 0;
+  std::vector<Stage> forward_;
+  std::vector<Stage> backward_;
+};
+
+class Naive final : public Implementation {
+ public:
+  explicit Naive(const Blas& blas) : blas_(blas) {}
+
+  std::unique_ptr<Plan> plan(const Problem& problem) override {
+    return std::make_unique<NaivePlan>(blas_, problem);
+  }
+  bool materialised() const override { return true; }
+
+ private:
+  const Blas& blas_;
+};
+
+}  // namespace
+
+std::unique_ptr<Implementation> make_naive(const Blas& blas) {
+  return std::make_unique<Naive>(blas);
+}
+
+}  // namespace attnbench::cuda

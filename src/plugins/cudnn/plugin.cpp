@@ -1,0 +1,108 @@
+// cuDNN's fused attention behind the plug-in ABI.
+#include "attnbench/plugin.h"
+
+#include <algorithm>
+#include <cstdio>
+
+#include "plugins/cudnn/sdpa_graph.hpp"
+
+namespace attnbench::cudnn {
+namespace {
+
+struct Graphs {
+  std::unique_ptr<SdpaGraph> forward;
+  std::unique_ptr<SdpaGraph> backward;
+};
+
+Graphs& graphs_of(const attnbench_call& call) {
+  return *static_cast<Graphs*>(call.state);
+}
+
+void check(cudnnStatus_t status, const char* action) {
+  if (status != CUDNN_STATUS_SUCCESS)
+    throw std::runtime_error(std::string(action) + ": " + cudnnGetErrorString(status));
+}
+
+// One handle serves every case. It is never destroyed, because CUDA may be gone before static destructors
+// run.
+cudnnHandle_t handle_on(void* stream) {
+  static cudnnHandle_t handle = nullptr;
+  if (handle == nullptr) check(cudnnCreate(&handle), "cannot start");
+  check(cudnnSetStream(handle, static_cast<cudaStream_t>(stream)), "cannot set the stream");
+  return handle;
+}
+
+std::string variant_of(const Graphs& graphs, int32_t pass) {
+  if (pass == ATTNBENCH_FWD_BWD) return graphs.forward->engine_name() + "+" + graphs.backward->engine_name();
+  return (pass == ATTNBENCH_BWD ? graphs.backward : graphs.forward)->engine_name();
+}
+
+void plan(attnbench_call& call) {
+  const attnbench_problem& problem = *call.problem;
+  // PyTorch keeps this case from cuDNN too.
+  if (problem.seq_kv == 1) throw Declined("needs more than one key");
+  cudnnHandle_t handle = handle_on(call.stream);
+  auto graphs = std::make_unique<Graphs>();
+  graphs->forward = build_forward(handle, problem);
+  call.scratch_bytes = graphs->forward->workspace_bytes();
+  if (problem.pass != ATTNBENCH_FWD) {
+    graphs->backward = build_backward(handle, problem);
+    call.scratch_bytes = std::max(call.scratch_bytes, graphs->backward->workspace_bytes());
+    call.saved_bytes = static_cast<size_t>(problem.batch * problem.heads * problem.seq) * sizeof(float);
+  }
+  variant_of(*graphs, problem.pass).copy(call.variant, sizeof(call.variant) - 1);
+  call.state = graphs.release();
+}
+
+void forward(attnbench_call& call) {
+  graphs_of(call).forward->enqueue(call.saved, call.scratch);
+}
+
+void backward(attnbench_call& call) {
+  graphs_of(call).backward->enqueue(call.saved, call.scratch);
+}
+
+void release(attnbench_call& call) {
+  const std::unique_ptr<Graphs> graphs(static_cast<Graphs*>(call.state));
+  call.state = nullptr;
+}
+
+// No exception may cross the C ABI.
+template <void (*kBody)(attnbench_call&)>
+attnbench_status guarded(attnbench_call* call) {
+  try {
+    kBody(*call);
+    return ATTNBENCH_OK;
+  } catch (const std::exception& error) {
+    std::snprintf(call->message, sizeof(call->message), "cuDNN: %s", error.what());
+    return dynamic_cast<const Declined*>(&error) != nullptr ? ATTNBENCH_UNSUPPORTED : ATTNBENCH_ERROR;
+  }
+}
+
+std::string loaded_version() {
+  const size_t version = cudnnGetVersion();
+  return std::to_string(version / 10000) + "." + std::to_string(version / 100 % 100) + "." +
+         std::to_string(version % 100);
+}
+
+}  // namespace
+}  // namespace attnbench::cudnn
+
+const attnbench_plugin* attnbench_get_plugin() {
+  namespace cudnn = attnbench::cudnn;
+  static const std::string version = cudnn::loaded_version();
+  static const attnbench_plugin plugin = {
+      .struct_bytes = sizeof(attnbench_plugin),
+      .abi_version = ATTNBENCH_PLUGIN_ABI_VERSION,
+      .features = ATTNBENCH_FEATURE_CUDA | ATTNBENCH_FEATURE_F16 | ATTNBENCH_FEATURE_BF16 |
+                  ATTNBENCH_FEATURE_CAUSAL | ATTNBENCH_FEATURE_WINDOW | ATTNBENCH_FEATURE_UNEQUAL_LENGTHS |
+                  ATTNBENCH_FEATURE_TOP_LEFT | ATTNBENCH_FEATURE_GROUPED_HEADS | ATTNBENCH_FEATURE_STRIDES |
+                  ATTNBENCH_FEATURE_DETERMINISTIC,
+      .name = "cudnn",
+      .version = version.c_str(),
+      .plan = cudnn::guarded<cudnn::plan>,
+      .forward = cudnn::guarded<cudnn::forward>,
+      .backward = cudnn::guarded<cudnn::backward>,
+      .release = cudnn::guarded<cudnn::release>};
+  return &plugin;
+}

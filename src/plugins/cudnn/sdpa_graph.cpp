@@ -1,0 +1,142 @@
+#include "plugins/cudnn/sdpa_graph.hpp"
+
+#include <cudnn_frontend.h>
+
+#include <unordered_map>
+
+#include "plugins/cudnn/band.hpp"
+
+namespace attnbench::cudnn {
+namespace {
+
+namespace fe = cudnn_frontend;
+using Tensor = std::shared_ptr<fe::graph::Tensor_attributes>;
+
+constexpr int64_t kStatisticsId = 1;  // the tensors' ids follow it
+
+bool means_declined(fe::error_t& status) {
+  const fe::error_code_t code = status.get_code();
+  return code == fe::error_code_t::GRAPH_NOT_SUPPORTED || code == fe::error_code_t::HEURISTIC_QUERY_FAILED ||
+         code == fe::error_code_t::GRAPH_EXECUTION_PLAN_CREATION_FAILED ||
+         status.get_message().find("NOT_SUPPORTED") != std::string::npos;
+}
+
+void check(fe::error_t status) {
+  if (status.is_good()) return;
+  if (means_declined(status)) throw Declined(status.get_message());
+  throw std::runtime_error(status.get_message());
+}
+
+// The forward and backward attributes have the same setters but no common base.
+template <typename Attributes>
+Attributes scaled_and_masked(const attnbench_problem& problem) {
+  Attributes attributes;
+  attributes.set_name("attention").set_attn_scale(static_cast<float>(problem.scale));
+  const Band band = band_of(problem);
+  if (band.bottom_right) attributes.set_diagonal_alignment(fe::DiagonalAlignment_t::BOTTOM_RIGHT);
+  if (band.left) attributes.set_diagonal_band_left_bound(static_cast<int>(*band.left));
+  if (band.right) attributes.set_diagonal_band_right_bound(static_cast<int>(*band.right));
+  return attributes;
+}
+
+class Graph final : public SdpaGraph {
+ public:
+  Graph(cudnnHandle_t handle, const attnbench_problem& problem) : handle_(handle), problem_(problem) {
+    graph_->set_io_data_type(problem.dtype == ATTNBENCH_F16 ? fe::DataType_t::HALF : fe::DataType_t::BFLOAT16)
+        .set_intermediate_data_type(fe::DataType_t::FLOAT)
+        .set_compute_data_type(fe::DataType_t::FLOAT);
+  }
+
+  void build_forward() {
+    const bool training = problem_.pass != ATTNBENCH_FWD;
+    auto attributes = scaled_and_masked<fe::graph::SDPA_attributes>(problem_);
+    attributes.set_generate_stats(training);
+    const auto [o, statistics] =
+        graph_->sdpa(as_queries(input("q"), problem_.q), as_keys(input("k"), problem_.k),
+                     as_keys(input("v"), problem_.v), attributes);
+    as_queries(o, problem_.o)->set_output(true);
+    if (training) as_statistics(statistics)->set_output(true);
+    compile();
+  }
+
+  void build_backward() {
+    auto attributes = scaled_and_masked<fe::graph::SDPA_backward_attributes>(problem_);
+    attributes.set_deterministic_algorithm(problem_.deterministic != 0);
+    const auto [d_q, d_k, d_v] = graph_->sdpa_backward(
+        as_queries(input("q"), problem_.q), as_keys(input("k"), problem_.k), as_keys(input("v"), problem_.v),
+        as_queries(input("o"), problem_.o), as_queries(input("d_o"), problem_.d_o),
+        as_statistics(input("statistics")), attributes);
+    as_queries(d_q, problem_.d_q)->set_output(true);
+    as_keys(d_k, problem_.d_k)->set_output(true);
+    as_keys(d_v, problem_.d_v)->set_output(true);
+    compile();
+  }
+
+  size_t workspace_bytes() const override {
+    int64_t bytes = 0;
+    check(graph_->get_workspace_size(bytes));
+    return static_cast<size_t>(bytes);
+  }
+
+  std::string engine_name() const override {
+    std::string name;
+    check(graph_->get_plan_name(name));
+    return name;
+  }
+
+  void enqueue(void* statistics, void* workspace) override {
+    if (problem_.pass != ATTNBENCH_FWD) addresses_[kStatisticsId] = statistics;
+    check(graph_->execute(handle_, addresses_, workspace));
+  }
+
+ private:
+  Tensor input(const char* name) { return graph_->tensor(fe::graph::Tensor_attributes().set_name(name)); }
+
+  Tensor bind(const Tensor& node, const attnbench_tensor& tensor, int64_t heads, int64_t tokens) {
+    const int64_t id = kStatisticsId + 1 + std::ssize(addresses_);
+    addresses_[id] = tensor.data;
+    node->set_uid(id)
+        .set_dim({problem_.batch, heads, tokens, problem_.head_dim})
+        .set_stride({tensor.batch_stride, tensor.head_stride, tensor.token_stride, 1});
+    return node;
+  }
+
+  Tensor as_queries(const Tensor& node, const attnbench_tensor& tensor) {
+    return bind(node, tensor, problem_.heads, problem_.seq);
+  }
+
+  Tensor as_keys(const Tensor& node, const attnbench_tensor& tensor) {
+    return bind(node, tensor, problem_.kv_heads, problem_.seq_kv);
+  }
+
+  Tensor as_statistics(const Tensor& node) const {
+    node->set_uid(kStatisticsId)
+        .set_data_type(fe::DataType_t::FLOAT)
+        .set_dim({problem_.batch, problem_.heads, problem_.seq, 1})
+        .set_stride({problem_.heads * problem_.seq, problem_.seq, 1, 1});
+    return node;
+  }
+
+  void compile() { check(graph_->build(handle_, {fe::HeurMode_t::A})); }
+
+  cudnnHandle_t handle_;
+  attnbench_problem problem_;
+  std::shared_ptr<fe::graph::Graph> graph_ = std::make_shared<fe::graph::Graph>();
+  std::unordered_map<int64_t, void*> addresses_;
+};
+
+}  // namespace
+
+std::unique_ptr<SdpaGraph> build_forward(cudnnHandle_t handle, const attnbench_problem& problem) {
+  auto graph = std::make_unique<Graph>(handle, problem);
+  graph->build_forward();
+  return graph;
+}
+
+std::unique_ptr<SdpaGraph> build_backward(cudnnHandle_t handle, const attnbench_problem& problem) {
+  auto graph = std::make_unique<Graph>(handle, problem);
+  graph->build_backward();
+  return graph;
+}
+
+}  // namespace attnbench::cudnn

@@ -1,0 +1,35 @@
+// One pass of cuDNN's fused attention. Only sdpa_graph.cpp includes cudnn-frontend, which is slow to compile.
+#pragma once
+
+#include <cudnn.h>
+
+#include <cstddef>
+#include <memory>
+#include <stdexcept>
+#include <string>
+
+#include "attnbench/plugin.h"
+
+namespace attnbench::cudnn {
+
+// cuDNN has no kernel for the problem.
+class Declined : public std::runtime_error {
+ public:
+  using std::runtime_error::runtime_error;
+};
+
+class SdpaGraph {
+ public:
+  virtual ~SdpaGraph() = default;
+
+  virtual size_t workspace_bytes() const = 0;
+  virtual std::string engine_name() const = 0;
+  // `statistics` is the dense [batch, heads, seq] log-sum-exp, which inference leaves alone.
+  virtual void enqueue(void* statistics, void* workspace) = 0;
+};
+
+// Both compile the engine that cuDNN's heuristics rank first, and throw Declined if there is none.
+std::unique_ptr<SdpaGraph> build_forward(cudnnHandle_t handle, const attnbench_problem& problem);
+std::unique_ptr<SdpaGraph> build_backward(cudnnHandle_t handle, const attnbench_problem& problem);
+
+}  // namespace attnbench::cudnn
