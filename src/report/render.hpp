@@ -19,8 +19,9 @@ struct Plan {
   std::vector<PlannedCase> cases{};
   // `mem_limit`, if there is one. Without it, OOMs are expected on an 80 GiB card, and the output says so.
   std::optional<std::int64_t> memory_bytes{};
-  // From a stored run. Without them the plan gives the arithmetic intensity but not the ridge.
+  // From a stored run. Without them a plan for CUDA assumes an H100's, and says so.
   Ceilings ceilings{};
+  DeviceKind device_kind = DeviceKind::kCuda;
 };
 
 std::string render_plan(const Plan& plan, Format format, const Terminal& terminal);

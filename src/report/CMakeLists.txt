@@ -1,0 +1,19 @@
+attnbench_library(
+  attnbench_report
+  SOURCES axis_columns.cpp
+          detail_tables.cpp
+          document.cpp
+          escape.cpp
+          figures.cpp
+          io_model.cpp
+          markdown_writer.cpp
+          mean_speedups.cpp
+          plan.cpp
+          render.cpp
+          result_csv.cpp
+          result_table.cpp
+          row_notes.cpp
+          run_document.cpp
+          text_writer.cpp
+          view.cpp
+  LIBRARIES attnbench_results)

@@ -1,0 +1,50 @@
+// How a table names its cases: the axes that vary are columns, and the others go in its heading.
+#pragma once
+
+#include <span>
+#include <string>
+#include <vector>
+
+#include "report/document.hpp"
+#include "spec/axes.hpp"
+
+namespace attnbench {
+
+// "f16, causal, fwd". The cases of one table are those with the same title.
+std::string table_title(const Case& spec);
+
+// The positions of each table's cases, with tables and cases in the order that they first appear.
+std::vector<std::vector<std::size_t>> split_into_tables(std::span<const PlannedCase> cases);
+
+class AxisColumns {
+ public:
+  // Needs at least one case. `seq` is always a column.
+  explicit AxisColumns(std::span<const PlannedCase> cases);
+
+  [[nodiscard]] std::vector<Column> columns() const;
+  [[nodiscard]] Cells cells(const PlannedCase& planned) const;
+
+  // The columns as a phrase: "seq 128, head_dim 64".
+  [[nodiscard]] std::string label(const PlannedCase& planned) const;
+
+  // The axes that are not columns, as a phrase. The second form leaves out those in table_title.
+  [[nodiscard]] const std::string& constants() const { return constants_; }
+  [[nodiscard]] const std::string& constants_outside_title() const { return constants_outside_title_; }
+
+ private:
+  void add_constant(const std::string& phrase, bool in_title);
+
+  bool has_size_names_ = false;
+  std::vector<const Axis*> varying_;
+  std::string constants_;
+  std::string constants_outside_title_;
+};
+
+// The first fields of a CSV record: the size's name and every axis.
+std::vector<std::string> case_field_names();
+std::vector<std::string> case_fields(const PlannedCase& planned);
+
+// Adds an item to a list in prose.
+void extend_phrase(std::string& phrase, const std::string& item);
+
+}  // namespace attnbench

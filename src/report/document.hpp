@@ -1,0 +1,64 @@
+// What a command has to say, before it is given a format. All text here is raw: the writers escape it.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "report/format.hpp"
+
+namespace attnbench {
+
+enum class Tone : std::uint8_t { kPlain, kGood, kBad, kWarning, kFaint };
+enum class Align : std::uint8_t { kRight, kLeft };
+
+struct Cell {
+  std::string text;
+  Tone tone = Tone::kPlain;
+  std::size_t span = 1;  // the columns it covers, all in one group
+};
+
+using Cells = std::vector<Cell>;
+
+struct Column {
+  std::string name;
+  Align align = Align::kRight;
+  std::string group{};  // a heading shared with the neighbours that have the same one
+};
+
+// A table with text above and below it. Any part may be empty.
+struct Section {
+  std::string title{};
+  std::vector<std::string> captions{};
+  std::vector<Column> columns{};
+  std::vector<Cells> rows{};
+  std::vector<std::string> notes{};
+};
+
+using Document = std::vector<Section>;
+
+template <class Item>
+void append(std::vector<Item>& items, std::vector<Item> more) {
+  for (Item& item : more) items.push_back(std::move(item));
+}
+
+// The runs of columns that share a heading.
+struct ColumnGroup {
+  std::size_t first = 0;
+  std::size_t count = 0;
+};
+
+std::vector<ColumnGroup> column_groups(const Section& section);
+
+// The width of the section's table on a terminal, at its tightest.
+std::size_t least_text_width(const Section& section);
+
+std::string write_text(const Document& document, const Terminal& terminal);
+std::string write_markdown(const Document& document);
+
+// Markdown for Format::kMarkdown, and otherwise text.
+std::string write_document(const Document& document, Format format, const Terminal& terminal);
+
+}  // namespace attnbench

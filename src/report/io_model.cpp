@@ -1,0 +1,87 @@
+#include "report/io_model.hpp"
+
+#include <fmt/core.h>
+
+#include "report/figures.hpp"
+
+namespace attnbench {
+namespace {
+
+// The scores are written by QK^T, read and written by the softmax, and read by PV.
+constexpr double kScoreTripsForward = 4;
+// P is read for dV; dP is written; the softmax's gradient reads both and writes dS, which dQ and dK read.
+constexpr double kScoreTripsBackward = 7;
+
+double tensor_bytes(const Case& spec, std::int64_t heads, std::int64_t tokens) {
+  return static_cast<double>(spec.batch * heads * tokens * spec.head_dim * element_bytes(spec.dtype));
+}
+
+double score_bytes(const Case& spec, Scores scores) {
+  if (scores == Scores::kOnChip) return 0;
+  return static_cast<double>(spec.batch * spec.heads) * score_bytes_per_head(spec);
+}
+
+// A fused kernel need not read the keys that no query sees.
+std::int64_t keys_read(const Case& spec, Scores scores) {
+  if (scores == Scores::kMaterialised) return spec.seq_kv;
+  return visible_keys(spec, spec.seq - 1).end - visible_keys(spec, 0).begin;
+}
+
+}  // namespace
+
+Scores scores_of(std::string_view impl) {
+  return impl == "naive" || impl == "torch-naive" || impl == "torch-math" ? Scores::kMaterialised
+                                                                          : Scores::kOnChip;
+}
+
+double tflops(const Case& spec, double ms) {
+  return flops(spec) / (ms * 1e9);
+}
+
+double score_bytes_per_head(const Case& spec) {
+  return static_cast<double>(spec.seq * spec.seq_kv * element_bytes(spec.dtype));
+}
+
+double modelled_traffic_bytes(const Case& spec, Scores scores) {
+  const double query = tensor_bytes(spec, spec.heads, spec.seq);
+  const double key = tensor_bytes(spec, spec.kv_heads, spec.seq_kv);
+  const double key_read = tensor_bytes(spec, spec.kv_heads, keys_read(spec, scores));
+  // Forward: Q and O, K and V. Backward: Q, O, dO and dQ, K and V, dK and dV.
+  const double forward = 2 * query + 2 * key_read + kScoreTripsForward * score_bytes(spec, scores);
+  const double backward =
+      4 * query + 2 * key_read + 2 * key + kScoreTripsBackward * score_bytes(spec, scores);
+  return (spec.pass == Pass::kBwd ? 0 : forward) + (has_backward(spec) ? backward : 0);
+}
+
+double arithmetic_intensity(const Case& spec, Scores scores) {
+  return flops(spec) / modelled_traffic_bytes(spec, scores);
+}
+
+double modelled_footprint_bytes(const Case& spec, Scores scores) {
+  const double key = tensor_bytes(spec, spec.kv_heads, spec.seq_kv);
+  const double dense = 2 * tensor_bytes(spec, spec.heads, spec.seq) + 2 * key + score_bytes(spec, scores);
+  const double v_gaps = static_cast<double>(spec.v_stride_mult - 1) * key;
+  // The backward pass holds a gradient for every tensor.
+  return (has_backward(spec) ? 2 : 1) * dense + v_gaps;
+}
+
+double Roof::gemm_share(const Case& spec, double ms) const {
+  return tflops(spec, ms) / gemm_tflops;
+}
+
+double Roof::copy_share(const Case& spec, Scores scores, double ms) const {
+  return modelled_traffic_bytes(spec, scores) / (ms * 1e6) / copy_gbps;
+}
+
+std::optional<Roof> roof_for(const Ceilings& ceilings, Dtype dtype) {
+  const auto gemm = ceilings.gemm_tflops.find(std::string(to_string(dtype)));
+  if (gemm == ceilings.gemm_tflops.end() || gemm->second <= 0 || ceilings.copy_gbps <= 0) return std::nullopt;
+  return Roof{gemm->second, ceilings.copy_gbps};
+}
+
+std::string describe(const Roof& roof) {
+  return fmt::format("GEMM {} TFLOP/s, copy {} GB/s, ridge {} FLOP/B", format_figure(roof.gemm_tflops),
+                     format_figure(roof.copy_gbps), format_figure(roof.ridge()));
+}
+
+}  // namespace attnbench

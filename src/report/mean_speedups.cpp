@@ -1,0 +1,72 @@
+#include "report/mean_speedups.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <map>
+#include <span>
+
+#include "report/axis_columns.hpp"
+#include "report/figures.hpp"
+
+namespace attnbench {
+namespace {
+
+struct Speedups {
+  std::string impl;
+  std::vector<double> values;
+};
+
+std::vector<Speedups> collect_speedups(const View& view, std::span<const Sheet> sheets) {
+  std::vector<Speedups> all;
+  std::map<std::string_view, std::size_t> positions;
+  for (const Sheet& sheet : sheets) {
+    for (const CaseView& c : sheet.cases) {
+      for (const Reading& reading : c.readings) {
+        if (!reading.speedup || reading.row->impl == view.baseline) continue;
+        const auto [entry, is_new] = positions.try_emplace(reading.row->impl, all.size());
+        if (is_new) all.push_back({reading.row->impl, {}});
+        all[entry->second].values.push_back(reading.speedup->value);
+      }
+    }
+  }
+  return all;
+}
+
+// A mean is steadier than a single case, so it earns a further digit.
+std::string fine_ratio(double ratio) {
+  return format_figure(ratio, ratio < 1 ? 3 : 4) + "x";
+}
+
+}  // namespace
+
+std::optional<std::string> mean_speedup_note(const View& view, const Sheet& sheet) {
+  std::string phrase;
+  for (const auto& [impl, values] : collect_speedups(view, {&sheet, 1})) {
+    const std::string cases = values.size() == sheet.cases.size()
+                                  ? ""
+                                  : fmt::format(" ({} of {} cases)", values.size(), sheet.cases.size());
+    extend_phrase(phrase, fmt::format("{} {}{}", impl, fine_ratio(geometric_mean(values)), cases));
+  }
+  if (phrase.empty() || sheet.cases.size() == 1) return std::nullopt;
+  return "Geometric mean speed-up: " + phrase;
+}
+
+std::optional<Section> mean_speedup_table(const View& view) {
+  Section section{
+      .title = fmt::format("Speed-up over {}, all tables", view.baseline),
+      .columns = {{"impl", Align::kLeft}, {"geometric mean"}, {"lowest"}, {"highest"}, {"cases"}}};
+  for (const auto& [impl, values] : collect_speedups(view, view.sheets)) {
+    const auto [lowest, highest] = std::ranges::minmax(values);
+    section.rows.push_back({{impl},
+                            {fine_ratio(geometric_mean(values))},
+                            {fine_ratio(lowest)},
+                            {fine_ratio(highest)},
+                            {std::to_string(values.size())}});
+  }
+  if (section.rows.empty() || (view.sheets.size() == 1 && view.sheets.front().cases.size() == 1))
+    return std::nullopt;
+  return section;
+}
+
+}  // namespace attnbench

@@ -1,0 +1,198 @@
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <nlohmann/json.hpp>
+
+#include "report/axis_columns.hpp"
+#include "report/detail_tables.hpp"
+#include "report/escape.hpp"
+#include "report/figures.hpp"
+#include "report/io_model.hpp"
+#include "report/render.hpp"
+#include "results/json.hpp"
+
+namespace attnbench {
+namespace {
+
+// The card that a plan for CUDA assumes: an H100 80GB HBM3, with the ceilings measured on one.
+constexpr std::int64_t kAssumedMemoryBytes = std::int64_t{80} << 30;
+
+Ceilings assumed_ceilings() {
+  return {.gemm_tflops = {{"f16", 785}, {"bf16", 785}}, .copy_gbps = 3000};
+}
+
+// The implementations that one model describes.
+struct Family {
+  Scores scores;
+  std::string key;  // in CSV and JSON
+  std::vector<std::string> impls{};
+};
+
+// A plan with its assumptions filled in.
+struct Forecast {
+  const Plan& plan;
+  double memory_bytes;
+  Ceilings ceilings;
+  bool assumes_ceilings;
+  std::vector<Family> families{};
+
+  [[nodiscard]] bool overflows(const Case& spec, const Family& family) const {
+    return modelled_footprint_bytes(spec, family.scores) > memory_bytes;
+  }
+
+  [[nodiscard]] std::vector<std::string> expected_oom(const Case& spec) const {
+    std::vector<std::string> impls;
+    for (const Family& family : families) {
+      if (overflows(spec, family)) append(impls, family.impls);
+    }
+    return impls;
+  }
+};
+
+Forecast make_forecast(const Plan& plan) {
+  const bool assumes = plan.device_kind == DeviceKind::kCuda && plan.ceilings.gemm_tflops.empty();
+  Forecast forecast{.plan = plan,
+                    .memory_bytes = static_cast<double>(plan.memory_bytes.value_or(kAssumedMemoryBytes)),
+                    .ceilings = assumes ? assumed_ceilings() : plan.ceilings,
+                    .assumes_ceilings = assumes,
+                    .families = {{Scores::kMaterialised, "materialised"}, {Scores::kOnChip, "fused"}}};
+  for (const std::string& impl : plan.impls) {
+    std::ranges::find(forecast.families, scores_of(impl), &Family::scores)->impls.push_back(impl);
+  }
+  std::erase_if(forecast.families, [](const Family& family) { return family.impls.empty(); });
+  return forecast;
+}
+
+Cells family_cells(const Forecast& forecast, const Case& spec, const Family& family,
+                   const std::optional<Roof>& roof) {
+  const std::string needs = format_size(modelled_footprint_bytes(spec, family.scores));
+  const double intensity = arithmetic_intensity(spec, family.scores);
+  Cells cells = {forecast.overflows(spec, family) ? Cell{"OOM " + needs, Tone::kWarning} : Cell{needs},
+                 {format_size(modelled_traffic_bytes(spec, family.scores))},
+                 {format_figure(intensity)}};
+  if (roof) cells.push_back({std::string(roof->bound(intensity))});
+  return cells;
+}
+
+Section plan_table(const Forecast& forecast, const std::vector<PlannedCase>& cases) {
+  const AxisColumns axes(cases);
+  const auto roof = roof_for(forecast.ceilings, cases.front().spec.dtype);
+  Section section{.title = table_title(cases.front().spec),
+                  .captions = {axes.constants_outside_title()},
+                  .columns = axes.columns()};
+  if (roof) {
+    section.captions.push_back(
+        (forecast.assumes_ceilings ? "Assuming an H100's ceilings: " : "Measured ceilings: ") +
+        describe(*roof));
+  }
+  append(section.columns, {{"GFLOP"}, {"scores/head"}});
+  for (const Family& family : forecast.families) {
+    const std::string group = fmt::format("{}", fmt::join(family.impls, ", "));
+    for (const char* name : {"needs", "model HBM", "FLOP/B"})
+      section.columns.push_back({name, Align::kRight, group});
+    if (roof) section.columns.push_back({"bound", Align::kLeft, group});
+  }
+  for (const PlannedCase& planned : cases) {
+    Cells& cells = section.rows.emplace_back(axes.cells(planned));
+    cells.reserve(section.columns.size());
+    cells.push_back({format_figure(flops(planned.spec) / 1e9)});
+    cells.push_back({format_size(score_bytes_per_head(planned.spec))});
+    for (const Family& family : forecast.families)
+      append(cells, family_cells(forecast, planned.spec, family, roof));
+  }
+  return section;
+}
+
+Document plan_document(const Forecast& forecast) {
+  const Plan& plan = forecast.plan;
+  Document document;
+  for (const std::vector<std::size_t>& table : split_into_tables(plan.cases)) {
+    std::vector<PlannedCase> cases;
+    cases.reserve(table.size());
+    for (const std::size_t i : table) cases.push_back(plan.cases[i]);
+    document.push_back(plan_table(forecast, cases));
+  }
+  std::size_t oom_count = 0;
+  for (const PlannedCase& planned : plan.cases) oom_count += forecast.expected_oom(planned.spec).size();
+  const std::string totals =
+      fmt::format("{}{}, {}; {} expected in {}{}.", plan.name.empty() ? "" : plan.name + ": ",
+                  format_count(plan.cases.size(), "case"), format_count(plan.impls.size(), "implementation"),
+                  format_count(oom_count, "OOM row"), format_size(forecast.memory_bytes),
+                  plan.memory_bytes ? "" : " (assumed; --mem-limit sets it)");
+  document.push_back(
+      {.notes = {totals, "Needs counts inputs, outputs and scores, but no workspace.", io_model_note()}});
+  return document;
+}
+
+std::string plan_csv(const Forecast& forecast) {
+  std::vector<std::string> names = case_field_names();
+  append(names, {"flops", "score_bytes_per_head", "expected_oom"});
+  for (const Family& family : forecast.families) {
+    for (const char* name : {"_needed_bytes", "_model_hbm_bytes", "_model_intensity", "_model_bound"}) {
+      names.push_back(family.key + name);
+    }
+  }
+  std::string text = csv_line(names);
+  const auto whole = [](double value) { return fmt::format("{:.0f}", value); };
+  for (const PlannedCase& planned : forecast.plan.cases) {
+    const Case& spec = planned.spec;
+    const auto roof = roof_for(forecast.ceilings, spec.dtype);
+    std::vector<std::string> fields = case_fields(planned);
+    append(fields, {whole(flops(spec)), whole(score_bytes_per_head(spec)),
+                    fmt::format("{}", fmt::join(forecast.expected_oom(spec), " "))});
+    for (const Family& family : forecast.families) {
+      const double intensity = arithmetic_intensity(spec, family.scores);
+      append(fields, {whole(modelled_footprint_bytes(spec, family.scores)),
+                      whole(modelled_traffic_bytes(spec, family.scores)), fmt::format("{:.7g}", intensity),
+                      std::string(roof ? roof->bound(intensity) : "")});
+    }
+    text += csv_line(fields);
+  }
+  return text;
+}
+
+// Formatted directly: building a JSON tree for each of 100,000 cases takes seconds.
+std::string case_json(const Forecast& forecast, const PlannedCase& planned) {
+  const Case& spec = planned.spec;
+  const auto roof = roof_for(forecast.ceilings, spec.dtype);
+  std::string text =
+      fmt::format(R"({{"case":{},"flops":{:.0f},"score_bytes_per_head":{:.0f},"expected_oom":{})",
+                  dump_json(case_to_json(spec)), flops(spec), score_bytes_per_head(spec),
+                  dump_json(forecast.expected_oom(spec)));
+  if (!planned.origin.size.empty()) text += R"(,"size":)" + dump_json(planned.origin.size);
+  if (roof) text += fmt::format(R"(,"ridge":{:.7g})", roof->ridge());
+  for (const Family& family : forecast.families) {
+    const double intensity = arithmetic_intensity(spec, family.scores);
+    text += fmt::format(R"(,"{}":{{"needed_bytes":{:.0f},"model_hbm_bytes":{:.0f},"model_intensity":{:.7g})",
+                        family.key, modelled_footprint_bytes(spec, family.scores),
+                        modelled_traffic_bytes(spec, family.scores), intensity);
+    text += roof ? fmt::format(R"(,"model_bound":"{}"}})", roof->bound(intensity)) : "}";
+  }
+  return text + '}';
+}
+
+std::string plan_json(const Forecast& forecast) {
+  const Plan& plan = forecast.plan;
+  std::string text = fmt::format(
+      "{{\n \"name\": {},\n \"impls\": {},\n \"memory_bytes\": {:.0f},\n \"memory_assumed\": {},\n"
+      " \"ceilings_assumed\": {},\n \"cases\": [",
+      dump_json(plan.name), dump_json(plan.impls), forecast.memory_bytes, !plan.memory_bytes,
+      forecast.assumes_ceilings);
+  for (const PlannedCase& planned : plan.cases) {
+    text += &planned == plan.cases.data() ? "\n  " : ",\n  ";
+    text += case_json(forecast, planned);
+  }
+  text += "\n ]\n}\n";
+  return text;
+}
+
+}  // namespace
+
+std::string render_plan(const Plan& plan, Format format, const Terminal& terminal) {
+  const Forecast forecast = make_forecast(plan);
+  if (format == Format::kJson) return plan_json(forecast);
+  if (format == Format::kCsv) return plan_csv(forecast);
+  return write_document(plan_document(forecast), format, terminal);
+}
+
+}  // namespace attnbench

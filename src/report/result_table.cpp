@@ -1,0 +1,169 @@
+#include "report/result_table.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "report/axis_columns.hpp"
+#include "report/figures.hpp"
+#include "report/io_model.hpp"
+#include "report/row_notes.hpp"
+
+namespace attnbench {
+namespace {
+
+constexpr std::size_t kMostSideBySide = 16;
+constexpr std::size_t kMostSideBySideOnPage = 3;
+constexpr std::size_t kTimeColumns = 4;
+
+bool band_includes_one(const Banded& speedup) {
+  return speedup.band && speedup.band->low <= 1 && speedup.band->high >= 1;
+}
+
+Cell speedup_cell(const Banded& speedup) {
+  const std::string text = format_ratio(speedup.value) + "x";
+  if (!speedup.band) return {text};
+  const std::string full =
+      fmt::format("{} {}/{}", text, format_ratio(speedup.band->low), format_ratio(speedup.band->high));
+  if (band_includes_one(speedup)) return {"~" + full, Tone::kFaint};
+  return {full, speedup.band->low > 1 ? Tone::kGood : Tone::kWarning};
+}
+
+Cell untimed_cell(const Outcome& outcome) {
+  Cell cell = status_cell(outcome);
+  const auto* oom = std::get_if<OutOfMemory>(&outcome);
+  if (oom != nullptr && oom->needed_bytes > 0)
+    cell.text += ", needs " + format_size(static_cast<double>(oom->needed_bytes));
+  cell.span = kTimeColumns;
+  return cell;
+}
+
+Cells time_cells(const Reading* reading) {
+  if (reading == nullptr) return {{"not run", Tone::kFaint, kTimeColumns}};
+  const Row& row = *reading->row;
+  if (!reading->ms) return {untimed_cell(row.outcome)};
+  const auto& [ms, band] = *reading->ms;
+  return {has_caveat(row) ? Cell{"!" + format_figure(ms), Tone::kWarning} : Cell{format_figure(ms)},
+          {band ? format_figure(band->low) + "/" + format_figure(band->high) : "-", Tone::kFaint},
+          {format_figure(tflops(row.spec, ms))},
+          {format_size(static_cast<double>(row.timed()->peak_bytes))}};
+}
+
+Cell speedup_or_dash(const Reading* reading) {
+  return reading != nullptr && reading->speedup ? speedup_cell(*reading->speedup) : Cell{"-", Tone::kFaint};
+}
+
+std::vector<Column> figure_columns(const View& view, const std::string& group, bool with_speedup) {
+  std::vector<Column> columns = {
+      {view.statistic == Statistic::kMin ? "min ms" : "ms"}, {"p10/p90"}, {"TFLOP/s"}, {"peak"}};
+  if (with_speedup) columns.push_back({"speed-up p10/p90"});
+  for (Column& column : columns) column.group = group;
+  return columns;
+}
+
+void fill_side_by_side(Section& section, const View& view, const Sheet& sheet, const AxisColumns& axes) {
+  for (const std::string& impl : view.impls)
+    append(section.columns, figure_columns(view, impl, impl != view.baseline));
+  for (const CaseView& c : sheet.cases) {
+    Cells& cells = section.rows.emplace_back(axes.cells(c.planned));
+    for (const std::string& impl : view.impls) {
+      const Reading* reading = c.find(impl);
+      append(cells, time_cells(reading));
+      if (impl != view.baseline) cells.push_back(speedup_or_dash(reading));
+    }
+  }
+}
+
+void fill_stacked(Section& section, const View& view, const Sheet& sheet, const AxisColumns& axes,
+                  bool with_variants) {
+  section.columns.push_back({"impl", Align::kLeft});
+  append(section.columns, figure_columns(view, "", true));
+  if (with_variants) section.columns.push_back({"kernel", Align::kLeft});
+  for (const CaseView& c : sheet.cases) {
+    for (const Reading& reading : c.readings) {
+      Cells& cells = section.rows.emplace_back(axes.cells(c.planned));
+      // Naming each case once shows where it starts.
+      if (&reading != c.readings.data()) cells.assign(cells.size(), {});
+      cells.push_back({reading.row->impl});
+      append(cells, time_cells(&reading));
+      cells.push_back(reading.row->impl == view.baseline ? Cell{"baseline", Tone::kFaint}
+                                                         : speedup_or_dash(&reading));
+      if (with_variants) cells.push_back({reading.row->variant, Tone::kFaint});
+    }
+  }
+}
+
+template <class Predicate>
+bool any_reading(const View& view, Predicate holds) {
+  return std::ranges::any_of(view.sheets, [&](const Sheet& sheet) {
+    return std::ranges::any_of(sheet.cases,
+                               [&](const CaseView& c) { return std::ranges::any_of(c.readings, holds); });
+  });
+}
+
+Arrangement fullest_stacking(const View& view) {
+  const bool has_variants = any_reading(view, [](const Reading& r) { return !r.row->variant.empty(); });
+  return has_variants ? Arrangement::kStackedWithVariants : Arrangement::kStacked;
+}
+
+}  // namespace
+
+Arrangement arrangement_within(const View& view, std::size_t width) {
+  const auto fits = [&](Arrangement arrangement) {
+    return std::ranges::all_of(view.sheets, [&](const Sheet& sheet) {
+      return least_text_width(result_table(view, sheet, arrangement)) <= width;
+    });
+  };
+  if (view.impls.size() <= kMostSideBySide && fits(Arrangement::kSideBySide)) return Arrangement::kSideBySide;
+  const Arrangement fullest = fullest_stacking(view);
+  return fits(fullest) ? fullest : Arrangement::kStacked;
+}
+
+Arrangement page_arrangement(const View& view) {
+  return view.impls.size() <= kMostSideBySideOnPage ? Arrangement::kSideBySide : fullest_stacking(view);
+}
+
+Section result_table(const View& view, const Sheet& sheet, Arrangement arrangement) {
+  const AxisColumns axes(sheet.planned_cases());
+  Section section{
+      .title = device_label(view.file->environment) + ": " + sheet.title,
+      .captions = {fmt::format("baseline {}, {} regime, {}", view.baseline,
+                               to_string(view.file->settings.regime), axes.constants_outside_title())},
+      .columns = axes.columns(),
+      .notes = row_notes(sheet, axes)};
+  if (arrangement == Arrangement::kSideBySide) {
+    fill_side_by_side(section, view, sheet, axes);
+  } else {
+    fill_stacked(section, view, sheet, axes, arrangement == Arrangement::kStackedWithVariants);
+  }
+  return section;
+}
+
+Section result_legend(const View& view) {
+  Section legend;
+  legend.notes.emplace_back(
+      view.statistic == Statistic::kMin
+          ? "Times are minima and speed-ups their ratios; p10/p90 are still those of all rounds."
+          : "Times are medians. A speed-up is the median of the rounds' ratios, baseline over "
+            "implementation.");
+  if (any_reading(view, [&](const Reading& r) {
+        return r.row->impl != view.baseline && r.speedup && band_includes_one(*r.speedup);
+      })) {
+    legend.notes.emplace_back("~ marks a speed-up whose band includes 1.");
+  }
+  if (any_reading(view, [](const Reading& r) { return has_caveat(*r.row); })) {
+    legend.notes.emplace_back("! marks a time with a note under its table.");
+  }
+  if (any_reading(view, [](const Reading& r) { return r.ms && !r.ms->band; })) {
+    legend.notes.push_back(fmt::format("Fewer than {} samples give no band.", kMinSamplesForBand));
+  }
+  return legend;
+}
+
+Cell status_cell(const Outcome& outcome) {
+  if (std::holds_alternative<OutOfMemory>(outcome)) return {"OOM", Tone::kWarning};
+  if (std::holds_alternative<Unsupported>(outcome)) return {"n/s", Tone::kFaint};
+  return {std::string(status_name(outcome)), is_failure(outcome) ? Tone::kBad : Tone::kPlain};
+}
+
+}  // namespace attnbench

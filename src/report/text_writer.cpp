@@ -1,0 +1,161 @@
+#include <algorithm>
+#include <array>
+#include <string_view>
+
+#include "report/document.hpp"
+#include "report/escape.hpp"
+
+namespace attnbench {
+namespace {
+
+constexpr std::string_view kBold = "\x1b[1m";
+constexpr std::string_view kReset = "\x1b[0m";
+constexpr std::array<std::string_view, 5> kToneCodes = {"", "\x1b[32m", "\x1b[31m", "\x1b[33m", "\x1b[2m"};
+
+struct Spacing {
+  std::string_view between_columns;
+  std::string_view between_groups;
+};
+
+// A table takes the first of these that fits.
+constexpr std::array<Spacing, 3> kSpacings = {{{"  ", " | "}, {" ", " | "}, {" ", "  "}}};
+
+std::size_t width_of(std::string_view utf8) {
+  return std::ranges::count_if(utf8, [](char c) { return (static_cast<unsigned char>(c) & 0xC0U) != 0x80U; });
+}
+
+std::string styled(const std::string& text, std::string_view code, bool colour) {
+  return colour && !code.empty() ? std::string(code) + text + std::string(kReset) : text;
+}
+
+// Empty if no column has a group.
+Cells group_headings(const Section& section) {
+  if (std::ranges::all_of(section.columns, &std::string::empty, &Column::group)) return {};
+  Cells cells;
+  for (const auto& [first, count] : column_groups(section)) {
+    cells.push_back({.text = section.columns[first].group, .span = count});
+  }
+  return cells;
+}
+
+Cells column_headings(const Section& section) {
+  Cells cells;
+  for (const Column& column : section.columns) cells.push_back({column.name});
+  return cells;
+}
+
+// The widths of a table's columns at one spacing.
+class Grid {
+ public:
+  Grid(const Section& section, Spacing spacing)
+      : columns_(&section.columns), spacing_(spacing), widths_(section.columns.size()) {
+    // Spanning cells go last, since they need room only if the others leave too little.
+    for (const bool spanning : {false, true}) {
+      make_room(column_headings(section), spanning);
+      make_room(group_headings(section), spanning);
+      for (const Cells& row : section.rows) make_room(row, spanning);
+    }
+  }
+
+  [[nodiscard]] std::size_t width() const { return span_width(0, widths_.size()); }
+
+  [[nodiscard]] std::string line(const Cells& cells, bool colour) const {
+    std::string text;
+    std::size_t column = 0;
+    for (const Cell& cell : cells) {
+      const std::string content = printable(cell.text);
+      const std::size_t padding = span_width(column, cell.span) - width_of(content);
+      const bool left = cell.span > 1 || (*columns_)[column].align == Align::kLeft;
+      if (column > 0) text += gap_before(column);
+      text.append(left ? 0 : padding, ' ');
+      text += styled(content, kToneCodes.at(static_cast<std::size_t>(cell.tone)), colour);
+      text.append(left ? padding : 0, ' ');
+      column += cell.span;
+    }
+    text.erase(text.find_last_not_of(' ') + 1);
+    return text + '\n';
+  }
+
+ private:
+  [[nodiscard]] std::string_view gap_before(std::size_t column) const {
+    const bool same_group = (*columns_)[column].group == (*columns_)[column - 1].group;
+    return same_group ? spacing_.between_columns : spacing_.between_groups;
+  }
+
+  [[nodiscard]] std::size_t span_width(std::size_t first, std::size_t span) const {
+    std::size_t total = 0;
+    for (std::size_t i = first; i < first + span; ++i)
+      total += widths_[i] + (i > first ? gap_before(i).size() : 0);
+    return total;
+  }
+
+  void make_room(const Cells& cells, bool spanning) {
+    std::size_t column = 0;
+    for (const Cell& cell : cells) {
+      if ((cell.span > 1) == spanning) {
+        const std::size_t room = span_width(column, cell.span);
+        widths_[column] += std::max(width_of(printable(cell.text)), room) - room;
+      }
+      column += cell.span;
+    }
+  }
+
+  const std::vector<Column>* columns_;
+  Spacing spacing_;
+  std::vector<std::size_t> widths_;
+};
+
+Grid roomiest_grid(const Section& section, std::size_t width) {
+  for (std::size_t i = 0;; ++i) {
+    Grid grid(section, kSpacings.at(i));
+    if (grid.width() <= width || i + 1 == kSpacings.size()) return grid;
+  }
+}
+
+// Breaks at spaces, and indents the lines after the first.
+std::string wrapped(std::string_view raw, std::size_t width) {
+  const std::string text = printable(raw);
+  std::string result;
+  std::size_t used = 0;
+  for (std::size_t start = 0; start < text.size();) {
+    const std::size_t end = std::min(text.find(' ', start + 1), text.size());
+    const std::string_view word = std::string_view(text).substr(start, end - start);
+    if (used > 0 && used + width_of(word) > width) {
+      result += "\n ";
+      used = 1;
+    }
+    result += word;
+    used += width_of(word);
+    start = end;
+  }
+  return result;
+}
+
+void write_table(std::string& text, const Section& section, const Terminal& terminal) {
+  const Grid grid = roomiest_grid(section, terminal.width);
+  if (const Cells groups = group_headings(section); !groups.empty()) text += grid.line(groups, false);
+  text += grid.line(column_headings(section), false);
+  text += std::string(grid.width(), '-') + '\n';
+  for (const Cells& row : section.rows) text += grid.line(row, terminal.colour);
+}
+
+}  // namespace
+
+std::size_t least_text_width(const Section& section) {
+  return Grid(section, kSpacings.back()).width();
+}
+
+std::string write_text(const Document& document, const Terminal& terminal) {
+  std::string text;
+  for (const Section& section : document) {
+    if (!text.empty()) text += '\n';
+    if (!section.title.empty())
+      text += styled(wrapped(section.title, terminal.width), kBold, terminal.colour) + '\n';
+    for (const std::string& caption : section.captions) text += wrapped(caption, terminal.width) + '\n';
+    if (!section.rows.empty()) write_table(text, section, terminal);
+    for (const std::string& note : section.notes) text += wrapped(note, terminal.width) + '\n';
+  }
+  return text;
+}
+
+}  // namespace attnbench

@@ -1,0 +1,90 @@
+#include "report/view.hpp"
+
+#include <algorithm>
+#include <map>
+
+#include "report/axis_columns.hpp"
+#include "results/ratio.hpp"
+#include "results/row_index.hpp"
+
+namespace attnbench {
+namespace {
+
+Banded banded(const Summary& summary) {
+  if (!summary.has_band) return {summary.median};
+  return {summary.median, Interval{summary.p10, summary.p90}};
+}
+
+Reading read_row(const Row& row, const Timed* baseline, Statistic statistic) {
+  Reading reading{&row};
+  const Timed* timed = row.timed();
+  if (timed == nullptr) return reading;
+  reading.ms = banded(summarize(timed->samples_ms));
+  if (statistic == Statistic::kMin) reading.ms->value = std::ranges::min(timed->samples_ms);
+  if (baseline == nullptr) return reading;
+  reading.speedup = banded(summarize_ratio(*baseline, *timed));
+  if (statistic == Statistic::kMin)
+    reading.speedup->value = std::ranges::min(baseline->samples_ms) / reading.ms->value;
+  return reading;
+}
+
+// The kept rows, ordered by implementation: as the run listed them, then as they first appear.
+std::vector<const Row*> kept_rows_by_impl(const ResultFile& file, const Filter& filter) {
+  std::map<std::string_view, std::size_t> ranks;
+  for (const std::string& impl : file.settings.impls) ranks.try_emplace(impl, ranks.size());
+  std::multimap<std::size_t, const Row*> ranked;
+  for (const Row& row : file.rows) {
+    if (!filter.keeps_impl(row.impl) || !filter.keeps_case(row.spec, row.origin)) continue;
+    ranked.emplace(ranks.try_emplace(row.impl, ranks.size()).first->second, &row);
+  }
+  std::vector<const Row*> rows;
+  rows.reserve(ranked.size());
+  for (const auto& [rank, row] : ranked) rows.push_back(row);
+  return rows;
+}
+
+}  // namespace
+
+const Reading* CaseView::find(std::string_view impl) const {
+  const auto found = std::ranges::find_if(readings, [&](const Reading& r) { return r.row->impl == impl; });
+  return found == readings.end() ? nullptr : &*found;
+}
+
+std::vector<PlannedCase> Sheet::planned_cases() const {
+  std::vector<PlannedCase> planned;
+  planned.reserve(cases.size());
+  for (const CaseView& c : cases) planned.push_back(c.planned);
+  return planned;
+}
+
+View make_view(const ResultFile& file, const ViewOptions& options) {
+  View view{
+      .file = &file, .baseline = options.baseline.value_or(file.baseline), .statistic = options.statistic};
+  const RowIndex index(file.rows);
+  std::map<Case, std::vector<Reading>> readings;
+  for (const Row* row : kept_rows_by_impl(file, options.filter)) {
+    if (view.impls.empty() || view.impls.back() != row->impl) view.impls.push_back(row->impl);
+    readings[row->spec].push_back(read_row(*row, index.find_timed(row->spec, view.baseline), view.statistic));
+  }
+
+  std::vector<PlannedCase> cases;
+  std::vector<std::vector<Reading>> readings_by_case;
+  for (const Row& row : file.rows) {
+    if (auto entry = readings.extract(row.spec)) {
+      cases.push_back({row.spec, row.origin});
+      readings_by_case.push_back(std::move(entry.mapped()));
+    }
+  }
+  for (const std::vector<std::size_t>& table : split_into_tables(cases)) {
+    Sheet& sheet = view.sheets.emplace_back(Sheet{table_title(cases[table.front()].spec)});
+    for (const std::size_t i : table) sheet.cases.push_back({cases[i], std::move(readings_by_case[i])});
+  }
+  return view;
+}
+
+std::string device_label(const Environment& environment) {
+  if (environment.device_kind != "cpu" || environment.device.starts_with("CPU")) return environment.device;
+  return "CPU (" + environment.device + ")";
+}
+
+}  // namespace attnbench

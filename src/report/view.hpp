@@ -1,0 +1,66 @@
+// A result file as every report sees it: sliced, rebased, split into tables, with its figures worked out.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "results/result_file.hpp"
+#include "results/statistics.hpp"
+#include "spec/filter.hpp"
+
+namespace attnbench {
+
+enum class Statistic : std::uint8_t { kMedian, kMin };
+
+struct ViewOptions {
+  Filter filter{};
+  std::optional<std::string> baseline{};
+  Statistic statistic = Statistic::kMedian;
+};
+
+// A figure by the chosen statistic, with the p10 and p90 of its samples if there were enough.
+struct Banded {
+  double value = 0;
+  std::optional<Interval> band{};
+};
+
+struct Reading {
+  const Row* row = nullptr;
+  std::optional<Banded> ms{};       // if the row is ok
+  std::optional<Banded> speedup{};  // if the baseline's row is ok too
+};
+
+struct CaseView {
+  PlannedCase planned;
+  std::vector<Reading> readings{};  // in the order of View::impls
+
+  // Null if the case has no row of `impl`.
+  [[nodiscard]] const Reading* find(std::string_view impl) const;
+};
+
+// The cases of one dtype, mask and pass.
+struct Sheet {
+  std::string title;
+  std::vector<CaseView> cases{};
+
+  [[nodiscard]] std::vector<PlannedCase> planned_cases() const;
+};
+
+struct View {
+  const ResultFile* file = nullptr;
+  std::string baseline{};
+  Statistic statistic = Statistic::kMedian;
+  std::vector<std::string> impls{};  // those with a row in the view, in the run's order
+  std::vector<Sheet> sheets{};
+};
+
+// The view points into `file`. Slicing the baseline away leaves the others' speed-ups as they were.
+View make_view(const ResultFile& file, const ViewOptions& options);
+
+// The device's model, which says CPU if it is one.
+std::string device_label(const Environment& environment);
+
+}  // namespace attnbench
