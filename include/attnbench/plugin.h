@@ -78,8 +78,9 @@ typedef struct attnbench_call {
   int32_t device_index;
   void* stream; /* the cudaStream_t that all work goes on; NULL on the CPU */
   const attnbench_problem* problem;
-  void* saved;   /* keeps its contents from forward to backward; NULL during plan */
-  void* scratch; /* holds nothing from one call to the next; NULL during plan */
+  void* saved;      /* keeps its contents from forward to backward; NULL during plan */
+  void* scratch;    /* holds nothing from one call to the next; NULL during plan */
+  const char* name; /* the name it runs under, so that one library can hold several kernels */
 
   /* The plug-in writes the fields below. */
   void* state;          /* anything it wants to keep until release */

@@ -76,7 +76,7 @@ class Device {
   virtual void* allocate(size_t bytes) = 0;
   virtual void deallocate(void* data) noexcept = 0;
   virtual MemoryState memory() = 0;
-  // The L2 on a GPU, the last level on a CPU.
+  // The size of the L2.
   virtual size_t cache_bytes() const = 0;
 
   // Waits for every stream of the device, and throws any pending error, a failed launch included.
