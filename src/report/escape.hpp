@@ -8,7 +8,7 @@
 namespace attnbench {
 
 // One line of valid UTF-8 that cannot steer a terminal. The others all start with this.
-std::string printable(std::string_view text);
+std::string one_line(std::string_view text);
 
 // For HTML, SVG and XML, in an element or a quoted attribute.
 std::string escape_xml(std::string_view text);

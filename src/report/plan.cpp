@@ -30,7 +30,7 @@ struct Family {
 
 // A plan with its assumptions filled in.
 struct Forecast {
-  const Plan& plan;
+  const SweepPlan& plan;
   double memory_bytes;
   Ceilings ceilings;
   bool assumes_ceilings;
@@ -49,7 +49,7 @@ struct Forecast {
   }
 };
 
-Forecast make_forecast(const Plan& plan) {
+Forecast make_forecast(const SweepPlan& plan) {
   const bool assumes = plan.device_kind == DeviceKind::kCuda && plan.ceilings.gemm_tflops.empty();
   Forecast forecast{.plan = plan,
                     .memory_bytes = static_cast<double>(plan.memory_bytes.value_or(kAssumedMemoryBytes)),
@@ -104,7 +104,7 @@ Section plan_table(const Forecast& forecast, const std::vector<PlannedCase>& cas
 }
 
 Document plan_document(const Forecast& forecast) {
-  const Plan& plan = forecast.plan;
+  const SweepPlan& plan = forecast.plan;
   Document document;
   for (const std::vector<std::size_t>& table : split_into_tables(plan.cases)) {
     std::vector<PlannedCase> cases;
@@ -172,7 +172,7 @@ std::string case_json(const Forecast& forecast, const PlannedCase& planned) {
 }
 
 std::string plan_json(const Forecast& forecast) {
-  const Plan& plan = forecast.plan;
+  const SweepPlan& plan = forecast.plan;
   std::string text = fmt::format(
       "{{\n \"name\": {},\n \"impls\": {},\n \"memory_bytes\": {:.0f},\n \"memory_assumed\": {},\n"
       " \"ceilings_assumed\": {},\n \"cases\": [",
@@ -188,7 +188,7 @@ std::string plan_json(const Forecast& forecast) {
 
 }  // namespace
 
-std::string render_plan(const Plan& plan, Format format, const Terminal& terminal) {
+std::string render_plan(const SweepPlan& plan, Format format, const Terminal& terminal) {
   const Forecast forecast = make_forecast(plan);
   if (format == Format::kJson) return plan_json(forecast);
   if (format == Format::kCsv) return plan_csv(forecast);

@@ -13,7 +13,7 @@ namespace attnbench {
 
 std::string render_results(const ResultFile& file, Format format, const Terminal& terminal);
 
-struct Plan {
+struct SweepPlan {
   std::string name{};
   std::vector<std::string> impls{};
   std::vector<PlannedCase> cases{};
@@ -24,6 +24,6 @@ struct Plan {
   DeviceKind device_kind = DeviceKind::kCuda;
 };
 
-std::string render_plan(const Plan& plan, Format format, const Terminal& terminal);
+std::string render_plan(const SweepPlan& plan, Format format, const Terminal& terminal);
 
 }  // namespace attnbench

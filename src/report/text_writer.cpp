@@ -63,7 +63,7 @@ class Grid {
     std::string text;
     std::size_t column = 0;
     for (const Cell& cell : cells) {
-      const std::string content = printable(cell.text);
+      const std::string content = one_line(cell.text);
       const std::size_t padding = span_width(column, cell.span) - width_of(content);
       const bool left = cell.span > 1 || (*columns_)[column].align == Align::kLeft;
       if (column > 0) text += gap_before(column);
@@ -94,7 +94,7 @@ class Grid {
     for (const Cell& cell : cells) {
       if ((cell.span > 1) == spanning) {
         const std::size_t room = span_width(column, cell.span);
-        widths_[column] += std::max(width_of(printable(cell.text)), room) - room;
+        widths_[column] += std::max(width_of(one_line(cell.text)), room) - room;
       }
       column += cell.span;
     }
@@ -114,7 +114,7 @@ Grid roomiest_grid(const Section& section, std::size_t width) {
 
 // Breaks at spaces, and indents the lines after the first.
 std::string wrapped(std::string_view raw, std::size_t width) {
-  const std::string text = printable(raw);
+  const std::string text = one_line(raw);
   std::string result;
   std::size_t used = 0;
   for (std::size_t start = 0; start < text.size();) {

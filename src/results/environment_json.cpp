@@ -16,7 +16,7 @@ template <auto kRead>
 auto read_map(const Json& json) {
   std::map<std::string, decltype(kRead(json))> values;
   for (const auto& item : as_object(json).items()) {
-    values[item.key()] = reading(in_quotes(item.key()), [&] { return kRead(item.value()); });
+    values[item.key()] = with_context(in_quotes(item.key()), [&] { return kRead(item.value()); });
   }
   return values;
 }

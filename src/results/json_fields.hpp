@@ -23,20 +23,10 @@ const Json& as_object(const Json& json);
 // Null if the key is absent or its value is null. Throws InputError unless `object` is one.
 const Json* find_field(const Json& object, std::string_view key);
 
-// Calls `read`, and puts `place` before the message of any InputError.
-template <class Read>
-auto reading(std::string_view place, Read read) {
-  try {
-    return read();
-  } catch (const InputError& error) {
-    throw InputError(std::string(place) + ": " + error.what());
-  }
-}
-
 template <class Read>
 auto optional_field(const Json& object, std::string_view key, Read read) {
   std::optional<std::invoke_result_t<Read, const Json&>> value;
-  if (const Json* field = find_field(object, key)) value = reading(key, [&] { return read(*field); });
+  if (const Json* field = find_field(object, key)) value = with_context(key, [&] { return read(*field); });
   return value;
 }
 

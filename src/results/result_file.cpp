@@ -65,7 +65,7 @@ void read_rows(const Json& json, ResultFile& file) {
   int stale_count = 0;
   file.rows.reserve(rows.size());
   for (const Json& row : rows) {
-    reading(fmt::format("results[{}]", file.rows.size()), [&] {
+    with_context(fmt::format("results[{}]", file.rows.size()), [&] {
       file.rows.push_back(row_from_json(row));
       if (has_stale_median(row, file.rows.back())) ++stale_count;
     });
@@ -109,7 +109,7 @@ std::string serialize_results(const ResultFile& file) {
 }
 
 ResultFile parse_results(std::string_view text, std::string_view source) {
-  return reading(source, [&] { return file_from_json(parse_json_object(text)); });
+  return with_context(source, [&] { return file_from_json(parse_json_object(text)); });
 }
 
 ResultFile read_results(const std::filesystem::path& path) {
