@@ -25,6 +25,9 @@ if(ATTNBENCH_WERROR)
 endif()
 target_link_libraries(attnbench_options INTERFACE Threads::Threads ${CMAKE_DL_LIBS})
 
+# All that the program needs to run: everything but the tests.
+add_custom_target(attnbench_runtime)
+
 function(attnbench_add_subdirectories)
   foreach(folder IN LISTS ARGN)
     file(GLOB listed CONFIGURE_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/${folder}/CMakeLists.txt)
@@ -63,6 +66,7 @@ function(attnbench_module name)
   else()
     attnbench_place(${name} ${ATTNBENCH_PRIVATE_LIB_DIR})
     install(TARGETS ${name} DESTINATION ${ATTNBENCH_PRIVATE_LIB_DIR})
+    add_dependencies(attnbench_runtime ${name})
   endif()
 endfunction()
 
@@ -76,6 +80,7 @@ function(attnbench_public_library name)
   attnbench_link_self_contained(${name})
   attnbench_place(${name} lib)
   install(TARGETS ${name} EXPORT attnbench DESTINATION lib)
+  add_dependencies(attnbench_runtime ${name})
 endfunction()
 
 # bin/attnbench, with a link to it at the top of the build tree.
@@ -87,6 +92,17 @@ function(attnbench_program name)
   attnbench_place(${name} bin)
   file(CREATE_LINK bin/attnbench ${PROJECT_BINARY_DIR}/attnbench SYMBOLIC)
   install(TARGETS ${name} DESTINATION bin)
+  add_dependencies(attnbench_runtime ${name})
+endfunction()
+
+# lib/attnbench/<name>: a program that only attnbench starts.
+function(attnbench_private_program name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;LIBRARIES")
+  add_executable(${name} ${arg_SOURCES})
+  target_link_libraries(${name} PRIVATE attnbench_options ${arg_LIBRARIES})
+  attnbench_place(${name} ${ATTNBENCH_PRIVATE_LIB_DIR})
+  install(TARGETS ${name} DESTINATION ${ATTNBENCH_PRIVATE_LIB_DIR})
+  add_dependencies(attnbench_runtime ${name})
 endfunction()
 
 # A GoogleTest program. DEPENDS names targets that it runs or loads. GPU tests carry the ctest label "gpu" and

@@ -6,3 +6,8 @@ foreach(suite IN LISTS suites)
   cmake_path(GET suite PARENT_PATH folder)
   add_subdirectory(${folder})
 endforeach()
+
+# scripts/test runs these programs under compute-sanitizer.
+get_property(gpu_tests GLOBAL PROPERTY ATTNBENCH_GPU_TESTS)
+list(TRANSFORM gpu_tests APPEND "\n")
+file(WRITE ${PROJECT_BINARY_DIR}/gpu-tests.txt "" ${gpu_tests})
