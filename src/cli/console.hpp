@@ -4,10 +4,19 @@
 #include <string>
 #include <string_view>
 
+#include "report/format.hpp"
+
 namespace attnbench {
 
-// Whether stdout is a terminal that takes colour, and NO_COLOR is not set.
-bool stdout_has_colour();
+// Whether the descriptor is a terminal that can redraw a line.
+bool is_interactive(int descriptor);
+
+// Colour on such a terminal unless NO_COLOR is set; the width from COLUMNS or the terminal.
+Terminal terminal_of(int descriptor);
+Terminal stdout_terminal();
+
+// A stderr that cannot be written is no reason to stop.
+void print_to_stderr(std::string_view text);
 
 // "attnbench: <text>" on stderr.
 void print_notice(std::string_view text);

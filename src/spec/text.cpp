@@ -18,14 +18,19 @@ namespace {
 constexpr std::size_t kLongestQuote = 60;
 constexpr std::size_t kLongestName = 200;
 
-bool is_control(char c) {
-  return static_cast<unsigned char>(c) < 0x20 || c == 0x7f;
+// False for control characters, line separators, bidirectional overrides and what XML or Unicode forbid.
+bool is_printable(std::uint32_t code) {
+  constexpr auto kUnprintable = std::to_array<std::pair<std::uint32_t, std::uint32_t>>(
+      {{0x80, 0x9f}, {0x2028, 0x202e}, {0x2066, 0x2069}, {0xd800, 0xdfff}, {0xfffe, 0xffff}});
+  return code <= 0x10ffff && std::ranges::none_of(kUnprintable, [&](const auto& range) {
+           return code >= range.first && code <= range.second;
+         });
 }
 
-// The length of the well-formed UTF-8 character that starts `text`, or 0.
-std::size_t character_bytes(std::string_view text) {
+// The length of the well-formed, printable UTF-8 character that starts `text`, or 0.
+std::size_t printable_bytes(std::string_view text) {
   const auto lead = static_cast<unsigned char>(text.front());
-  if (lead < 0x80) return 1;
+  if (lead < 0x80) return lead >= ' ' && lead <= '~' ? 1 : 0;
   const std::size_t length = lead >= 0xf0 ? 4 : lead >= 0xe0 ? 3 : 2;
   if (lead < 0xc2 || lead > 0xf4 || text.size() < length) return 0;
   std::uint32_t code = lead & (0x7fU >> length);
@@ -34,8 +39,7 @@ std::size_t character_bytes(std::string_view text) {
     code = code << 6U | (static_cast<unsigned char>(c) & 0x3fU);
   }
   constexpr std::array<std::uint32_t, 5> kSmallest = {0, 0, 0x80, 0x800, 0x10000};
-  const bool surrogate = code >= 0xd800 && code <= 0xdfff;
-  return code >= kSmallest.at(length) && code <= 0x10ffff && !surrogate ? length : 0;
+  return code >= kSmallest.at(length) && is_printable(code) ? length : 0;
 }
 
 // Levenshtein distance, with a swap of neighbours counted as one edit.
@@ -108,7 +112,7 @@ std::vector<std::string> split_list(std::string_view text) {
 std::string printable(std::string_view text) {
   std::string shown;
   while (!text.empty()) {
-    const std::size_t length = is_control(text.front()) ? 0 : character_bytes(text);
+    const std::size_t length = printable_bytes(text);
     shown += length == 0 ? fmt::format("\\x{:02x}", static_cast<unsigned char>(text.front()))
                          : text.substr(0, length);
     text.remove_prefix(std::max<std::size_t>(length, 1));

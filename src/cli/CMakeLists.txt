@@ -1,0 +1,20 @@
+attnbench_library(
+  attnbench_commands
+  SOURCES check_command.cpp
+          check_report.cpp
+          command.cpp
+          console.cpp
+          format_option.cpp
+          listing.cpp
+          parser.cpp
+          plan_command.cpp
+          progress.cpp
+          run_command.cpp
+          shard.cpp
+          slicing.cpp
+          spec_flags.cpp
+          sweep.cpp
+  LIBRARIES attnbench_report attnbench_spec_reader attnbench_supervisor CLI11::CLI11)
+
+attnbench_program(attnbench_cli SOURCES main.cpp LIBRARIES attnbench_commands)
+add_dependencies(attnbench_cli attnbench_worker attnbench_worker_host)

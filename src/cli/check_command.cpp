@@ -1,0 +1,147 @@
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "bench/check_cases.hpp"
+#include "cli/check_report.hpp"
+#include "cli/commands.hpp"
+#include "cli/console.hpp"
+#include "cli/format_option.hpp"
+#include "cli/progress.hpp"
+#include "cli/slicing.hpp"
+#include "cli/sweep.hpp"
+#include "spec/input_error.hpp"
+#include "spec/text.hpp"
+#include "supervisor/interrupt.hpp"
+
+namespace attnbench {
+namespace {
+
+template <typename Enum>
+std::vector<Enum> values_of(const Filter& filter, std::string_view axis) {
+  std::vector<Enum> values;
+  if (!filter.axes.contains(axis)) return values;
+  for (const std::int64_t value : filter.axes.at(axis)) {
+    if (std::ranges::count(values, static_cast<Enum>(value)) == 0) values.push_back(static_cast<Enum>(value));
+  }
+  return values;
+}
+
+// The edge cases and random shapes, sliced by the axis flags.
+std::vector<CheckCase> builtin_cases(const Arguments& arguments, const Settings& settings) {
+  const Filter filter = read_filter(arguments);
+  CheckSelection selection{.device = settings.device.kind,
+                           .seed = settings.seed,
+                           .small = arguments.has("small"),
+                           .edge = arguments.value("edge").value_or(""),
+                           .dtypes = values_of<Dtype>(filter, "dtype"),
+                           .passes = values_of<Pass>(filter, "pass")};
+  if (const auto count = arguments.value("random")) {
+    selection.random_count = with_context("--random", [&] { return parse_count(*count, 0, kMostCases); });
+  }
+  std::vector<CheckCase> cases = check_cases(selection);
+  std::erase_if(cases, [&](const CheckCase& c) { return !filter.keeps_case(c.spec, {}); });
+  if (cases.empty())
+    throw InputError("the flags leave no built-in case; add --seq to check a shape of your own");
+  return cases;
+}
+
+std::vector<CheckCase> given_cases(const Arguments& arguments, const Sweep& sweep) {
+  for (const char* flag : {"edge", "random", "small"}) {
+    if (arguments.has(flag))
+      throw InputError(
+          fmt::format("--{} selects built-in cases, so it takes no SPEC, --seq or --sizes", flag));
+  }
+  std::vector<CheckCase> cases;
+  for (const PlannedCase& planned : sweep.cases) cases.push_back({.spec = planned.spec});
+  return cases;
+}
+
+std::string shell_word(std::string_view text) {
+  constexpr std::string_view kPlain = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-+=:./";
+  if (text.find_first_not_of(kPlain) == std::string_view::npos) return std::string(text);
+  std::string quoted = "'";
+  for (const char c : text) quoted += c == '\'' ? std::string(R"('\'')") : std::string(1, c);
+  return quoted + "'";
+}
+
+std::string repeat_command(const Sweep& sweep, const CheckCase& c, const std::string& impl) {
+  const std::string selection = c.edge.empty() ? to_flags(c.spec)
+                                               : fmt::format("--edge {} --dtype {} --pass {}", c.edge,
+                                                             to_string(c.spec.dtype), to_string(c.spec.pass));
+  std::string command = fmt::format("attnbench check {} --seed {} --device {} --impls {}", selection,
+                                    sweep.settings.seed, to_string(sweep.settings.device), shell_word(impl));
+  const auto plugin = std::ranges::find(sweep.plugins, impl, &Plugin::name);
+  if (plugin != sweep.plugins.end()) command += " --plugin " + shell_word(plugin->argument());
+  return command;
+}
+
+void check_case(Supervisor& supervisor, const Sweep& sweep, const CheckCase& c,
+                std::vector<CheckedRow>& checked) {
+  for (const Row& row : supervisor.run({c.spec, sweep.settings.impls, c.edge})) {
+    const bool known_limit = std::holds_alternative<Wrong>(row.outcome) && is_known_limit(c.edge, row.impl);
+    checked.push_back({row, c.edge, known_limit, repeat_command(sweep, c, row.impl)});
+  }
+}
+
+ExitCode verdict(const std::vector<CheckedRow>& rows) {
+  if (std::ranges::any_of(rows, &CheckedRow::failed)) return ExitCode::kFailed;
+  if (std::ranges::any_of(rows, &CheckedRow::passed)) return ExitCode::kOk;
+  throw InputError("nothing was checked: no implementation could run any of the cases");
+}
+
+ExitCode check(const Arguments& arguments) {
+  const Format format = read_format(arguments, kTextFormats);
+  const bool builtin = !names_cases(arguments);
+  const Sweep sweep = builtin ? read_sweep_settings(arguments) : read_sweep(arguments);
+  const std::vector<CheckCase> cases =
+      builtin ? builtin_cases(arguments, sweep.settings) : given_cases(arguments, sweep);
+
+  defer_interrupts();
+  Progress progress;
+  Supervisor supervisor = start_supervisor(sweep, protocol::Mode::kCheck, {}, [&] { progress.refresh(); });
+  std::vector<CheckedRow> rows;
+  const auto print = [&] {
+    progress.clear();
+    const Environment& environment = supervisor.ready().environment;
+    const std::string device = fmt::format("{} ({})", environment.device, environment.device_kind);
+    if (!rows.empty()) write_output(render_check(device, rows, format, stdout_terminal()));
+  };
+  progress.start(cases.size());
+  try {
+    for (const CheckCase& c : cases) {
+      progress.begin_case(describe(c.spec));
+      check_case(supervisor, sweep, c, rows);
+      progress.end_case();
+    }
+  } catch (...) {
+    print();
+    throw;
+  }
+  print();
+  supervisor.shut_down();
+  return verdict(rows);
+}
+
+}  // namespace
+
+Command check_command() {
+  return {.name = "check",
+          .summary = "Check correctness only: on edge cases and random shapes, or on a sweep",
+          .operands = spec_operand(),
+          .options = with_sweep_options({
+              format_option(kTextFormats),
+              {"random", Option::Arity::kOne, "N",
+               fmt::format("Random shapes, drawn from --seed [{}]", CheckSelection().random_count)},
+              {"edge", Option::Arity::kOne, "NAME", "Only this edge case"},
+              {.name = "small", .help = "Only cases that are quick under compute-sanitizer"},
+          }),
+          .examples =
+              "  attnbench check                          the edge cases and random shapes\n"
+              "  attnbench check --dtypes bf16 --random 1000 --seed 7\n"
+              "  attnbench check core --pass fwd+bwd      the cases of a sweep\n"
+              "  attnbench check --plugin mine=./libmine.so --impls mine",
+          .run = check};
+}
+
+}  // namespace attnbench

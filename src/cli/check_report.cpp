@@ -1,0 +1,162 @@
+#include "cli/check_report.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <functional>
+#include <map>
+#include <nlohmann/json.hpp>
+#include <set>
+
+#include "report/document.hpp"
+#include "report/escape.hpp"
+#include "report/figures.hpp"
+#include "results/json.hpp"
+
+namespace attnbench {
+namespace {
+
+using Rows = std::span<const CheckedRow>;
+
+template <typename Alternative>
+bool is(const CheckedRow& checked) {
+  return std::holds_alternative<Alternative>(checked.row.outcome);
+}
+
+Cell count_cell(const std::vector<const CheckedRow*>& rows,
+                const std::function<bool(const CheckedRow&)>& counts, Tone tone) {
+  const auto count = std::ranges::count_if(rows, [&](const CheckedRow* checked) { return counts(*checked); });
+  return {std::to_string(count), count == 0 ? Tone::kFaint : tone};
+}
+
+Cells total_cells(const std::vector<const CheckedRow*>& rows) {
+  double worst = -1;
+  for (const CheckedRow* checked : rows) {
+    if (const Timed* timed = checked->row.timed()) worst = std::max(worst, timed->rel_error);
+  }
+  return {{rows.front()->row.impl},
+          {std::string(to_string(rows.front()->row.spec.dtype))},
+          count_cell(rows, &CheckedRow::passed, Tone::kGood),
+          count_cell(rows, &CheckedRow::failed, Tone::kBad),
+          count_cell(rows, &CheckedRow::known_limit, Tone::kWarning),
+          count_cell(rows, is<Unsupported>, Tone::kPlain),
+          count_cell(rows, is<OutOfMemory>, Tone::kPlain),
+          {worst < 0 ? "" : fmt::format("{:.1e}", worst)}};
+}
+
+// Which kernels ran, and the first reason of each implementation for not running.
+std::vector<std::string> coverage_notes(Rows rows) {
+  std::map<std::string, std::map<std::string, int>> variants;
+  std::set<std::pair<std::string, std::string_view>> explained;
+  std::vector<std::string> notes;
+  for (const CheckedRow& checked : rows) {
+    const Row& row = checked.row;
+    if (checked.passed() && !row.variant.empty()) ++variants[row.impl][row.variant];
+    const bool skipped = is<Unsupported>(checked) || is<OutOfMemory>(checked);
+    if (skipped && explained.emplace(row.impl, status_name(row.outcome)).second) {
+      notes.push_back(
+          fmt::format("{}, first {} row: {}", row.impl, status_name(row.outcome), reason_of(row.outcome)));
+    }
+  }
+  for (const auto& [impl, counts] : variants) {
+    std::vector<std::string> parts;
+    for (const auto& [variant, count] : counts) parts.push_back(fmt::format("{} ({})", variant, count));
+    notes.push_back(fmt::format("{} passed as: {}", impl, fmt::join(parts, ", ")));
+  }
+  return notes;
+}
+
+Section totals(const std::string& device, Rows rows) {
+  std::map<std::pair<std::string, Dtype>, std::vector<const CheckedRow*>> groups;
+  for (const CheckedRow& checked : rows)
+    groups[{checked.row.impl, checked.row.spec.dtype}].push_back(&checked);
+  Section section{.title = "Checked against fp64 on " + device,
+                  .columns = {{"impl", Align::kLeft},
+                              {"dtype", Align::kLeft},
+                              {"ok"},
+                              {"failed"},
+                              {"known limit"},
+                              {"n/s"},
+                              {"oom"},
+                              {"worst rel_error"}},
+                  .notes = coverage_notes(rows)};
+  for (const auto& group : groups) section.rows.push_back(total_cells(group.second));
+  return section;
+}
+
+std::string subject(const CheckedRow& checked) {
+  return fmt::format("{}{}", checked.edge.empty() ? "" : checked.edge + ", ", describe(checked.row.spec));
+}
+
+Document check_document(const std::string& device, Rows rows) {
+  Document document;
+  Section limits{.title = "Known limits"};
+  for (const CheckedRow& checked : rows) {
+    const Row& row = checked.row;
+    const std::string reason(reason_of(row.outcome));
+    if (checked.known_limit)
+      limits.notes.push_back(fmt::format("{} on {}: {}", row.impl, subject(checked), reason));
+    if (!checked.failed()) continue;
+    document.push_back(
+        {.title = fmt::format("FAILED {} ({}): {}", row.impl, status_name(row.outcome), subject(checked)),
+         .notes = {reason, "Repeat: " + checked.repeat}});
+  }
+  if (!limits.notes.empty()) document.push_back(limits);
+  document.push_back(totals(device, rows));
+  document.push_back({.notes = {fmt::format("{}: {} ok, {} failed.", format_count(rows.size(), "row"),
+                                            std::ranges::count_if(rows, &CheckedRow::passed),
+                                            std::ranges::count_if(rows, &CheckedRow::failed))}});
+  return document;
+}
+
+// Every field but the case.
+Json verdict_json(const CheckedRow& checked) {
+  const Row& row = checked.row;
+  return {{"edge", checked.edge},
+          {"impl", row.impl},
+          {"status", status_name(row.outcome)},
+          {"known_limit", checked.known_limit},
+          {"rel_error", checked.passed() ? Json(row.timed()->rel_error) : Json()},
+          {"variant", row.variant},
+          {"reason", reason_of(row.outcome)},
+          {"repeat", checked.repeat}};
+}
+
+std::string check_json(const std::string& device, Rows rows) {
+  std::vector<std::string> lines;
+  for (const CheckedRow& checked : rows) {
+    Json json = {{"case", case_to_json(checked.row.spec)}};
+    json.update(verdict_json(checked));
+    lines.push_back(dump_json(json));
+  }
+  return fmt::format("{{\"device\": {}, \"results\": [\n {}\n]}}\n", dump_json(device),
+                     fmt::join(lines, ",\n "));
+}
+
+std::string check_csv(Rows rows) {
+  std::string text;
+  for (const CheckedRow& checked : rows) {
+    Json json = case_to_json(checked.row.spec);
+    json.update(verdict_json(checked));
+    std::vector<std::string> names;
+    std::vector<std::string> fields;
+    for (const auto& field : json.items()) {
+      const Json& value = field.value();
+      names.push_back(field.key());
+      fields.push_back(value.is_string() ? value.get<std::string>() : value.is_null() ? "" : value.dump());
+    }
+    if (text.empty()) text = csv_line(names);
+    text += csv_line(fields);
+  }
+  return text;
+}
+
+}  // namespace
+
+std::string render_check(const std::string& device, Rows rows, Format format, const Terminal& terminal) {
+  if (format == Format::kJson) return check_json(device, rows);
+  if (format == Format::kCsv) return check_csv(rows);
+  return write_document(check_document(device, rows), format, terminal);
+}
+
+}  // namespace attnbench

@@ -1,0 +1,59 @@
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <csignal>
+
+#include "cli/commands.hpp"
+#include "cli/console.hpp"
+#include "cli/parser.hpp"
+#include "spec/input_error.hpp"
+#include "supervisor/interrupt.hpp"
+
+namespace attnbench {
+namespace {
+
+void prepare_process() {
+  // A closed pipe or a file size limit must fail one write, and not end a run that has rows to save.
+  static_cast<void>(std::signal(SIGPIPE, SIG_IGN));
+  static_cast<void>(std::signal(SIGXFSZ, SIG_IGN));
+  // Otherwise the first file or socket would take a closed stream's number, and what is printed there.
+  for (const int stream : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) {
+    if (fcntl(stream, F_GETFD) < 0) open("/dev/null", O_RDWR);
+  }
+}
+
+ExitCode dispatch(std::vector<std::string> words) {
+  const std::vector<Command> commands = {
+      run_command(),
+      plan_command(),
+      check_command(),
+  };
+  const auto parsed = parse_command_line(commands, std::move(words));
+  if (const auto* invocation = std::get_if<Invocation>(&parsed))
+    return invocation->command->run(invocation->arguments);
+  write_output(std::get<Information>(parsed).text);
+  return ExitCode::kOk;
+}
+
+ExitCode run_program(int argc, char** argv) {
+  try {
+    prepare_process();
+    return dispatch({argv + 1, argv + argc});
+  } catch (const InputError& error) {
+    print_notice(error.what());
+    return ExitCode::kBadInput;
+  } catch (const Interrupted& interrupt) {
+    print_notice(interrupt.what());
+    return interrupt.signal() == SIGINT ? ExitCode::kInterrupted : ExitCode::kTerminated;
+  } catch (const std::exception& error) {
+    print_notice(error.what());
+    return ExitCode::kToolFailed;
+  }
+}
+
+}  // namespace
+}  // namespace attnbench
+
+int main(int argc, char** argv) {
+  return static_cast<int>(attnbench::run_program(argc, argv));
+}

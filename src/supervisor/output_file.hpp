@@ -1,0 +1,37 @@
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <string_view>
+
+namespace attnbench {
+
+// Writes all of `text`. Throws std::system_error, which calls the descriptor `name`.
+void write_all(int descriptor, std::string_view text, const std::string& name);
+
+// Where `-o` points. A regular file is replaced atomically, through any symbolic link; a device,
+// a pipe or "-" (stdout) is written in place.
+class OutputFile {
+ public:
+  // Changes nothing. Throws InputError if the path cannot be written.
+  explicit OutputFile(std::string name);
+
+  const std::string& name() const { return name_; }
+  bool is_stdout() const;
+  bool is_regular() const { return !target_.empty(); }
+  const std::filesystem::path& target() const { return target_; }  // of a regular file, links followed
+
+  // Throws std::system_error, and then leaves a regular file as it was.
+  void write(std::string_view text) const;
+
+ private:
+  void require_replaceable() const;
+  void replace(std::string_view text) const;
+  std::filesystem::path temporary_path() const;
+
+  std::string name_;
+  std::filesystem::path target_;
+  int own_stream_ = -1;  // stdout or stderr, when the name leads to one of them
+};
+
+}  // namespace attnbench
