@@ -1,0 +1,141 @@
+"""ctypes mirrors of the headers in include/attnbench/. A test compares every offset with the compiler's."""
+
+from ctypes import (
+    CFUNCTYPE,
+    POINTER,
+    Structure,
+    c_char,
+    c_char_p,
+    c_double,
+    c_int,
+    c_int32,
+    c_int64,
+    c_size_t,
+    c_uint32,
+    c_uint64,
+    c_void_p,
+)
+from enum import IntEnum, IntFlag
+
+PLUGIN_ABI_VERSION = 1
+
+
+class Status(IntEnum):
+    OK = 0
+    UNSUPPORTED = 1
+    OOM = 2
+    ERROR = 3
+
+
+class Dtype(IntEnum):
+    F16 = 0
+    BF16 = 1
+    F32 = 2
+    TF32 = 3
+
+
+class Align(IntEnum):
+    BOTTOM_RIGHT = 0
+    TOP_LEFT = 1
+
+
+class DeviceKind(IntEnum):
+    CUDA = 0
+    CPU = 1
+
+
+class Pass(IntEnum):
+    FWD = 0
+    BWD = 1
+    FWD_BWD = 2
+
+
+class Feature(IntFlag):
+    CUDA = 1 << 0
+    CPU = 1 << 1
+    F16 = 1 << 2
+    BF16 = 1 << 3
+    F32 = 1 << 4
+    TF32 = 1 << 5
+    CAUSAL = 1 << 6
+    WINDOW = 1 << 7
+    UNEQUAL_LENGTHS = 1 << 8
+    TOP_LEFT = 1 << 9
+    GROUPED_HEADS = 1 << 10
+    STRIDES = 1 << 11
+    DETERMINISTIC = 1 << 12
+
+
+class Tensor(Structure):
+    _fields_ = (
+        ("data", c_void_p),
+        ("batch_stride", c_int64),
+        ("head_stride", c_int64),
+        ("token_stride", c_int64),
+    )
+
+
+def _fields(kind: type, names: str) -> list[tuple[str, type]]:
+    return [(name, kind) for name in names.split()]
+
+
+_SIZES_AND_OPTIONS = (
+    ("struct_bytes", c_size_t),
+    *_fields(c_int64, "batch heads kv_heads seq seq_kv head_dim window"),
+    *_fields(c_int32, "dtype causal causal_align deterministic"),
+)
+
+
+class Params(Structure):
+    _fields_ = (
+        *_SIZES_AND_OPTIONS,
+        ("scale", c_double),
+        ("variant", c_char_p),
+        *_fields(Tensor, "q k v o"),
+        ("lse", c_void_p),
+        *_fields(Tensor, "d_o d_q d_k d_v"),
+    )
+
+
+class Plan(Structure):
+    _fields_ = (("struct_bytes", c_size_t), ("workspace_bytes", c_size_t), ("variant", c_char * 64))
+
+
+class Problem(Structure):
+    _fields_ = (
+        *_SIZES_AND_OPTIONS,
+        *_fields(c_int32, "pass layout"),
+        ("scale", c_double),
+        *_fields(Tensor, "q k v o d_o d_q d_k d_v"),
+    )
+
+
+class Call(Structure):
+    _fields_ = (
+        ("struct_bytes", c_size_t),
+        ("user", c_void_p),
+        *_fields(c_int32, "device_kind device_index"),
+        ("stream", c_void_p),
+        ("problem", POINTER(Problem)),
+        *_fields(c_void_p, "saved scratch"),
+        ("name", c_char_p),
+        ("state", c_void_p),
+        *_fields(c_size_t, "saved_bytes scratch_bytes own_bytes"),
+        ("variant", c_char * 64),
+        ("message", c_char * 4096),
+    )
+
+
+Callback = CFUNCTYPE(c_int, POINTER(Call))
+
+
+class Plugin(Structure):
+    _fields_ = (
+        ("struct_bytes", c_size_t),
+        ("abi_version", c_uint32),
+        ("materialised", c_int32),
+        ("features", c_uint64),
+        *_fields(c_char_p, "name version"),
+        ("user", c_void_p),
+        *_fields(Callback, "plan prepare forward backward collect release"),
+    )

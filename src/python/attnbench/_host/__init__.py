@@ -1,0 +1,1 @@
+"""Runs Python implementations inside the worker, through the plug-in ABI."""

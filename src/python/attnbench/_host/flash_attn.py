@@ -1,0 +1,89 @@
+"""FlashAttention 2, 3 and 4, from their own packages."""
+
+import importlib
+import sys
+from dataclasses import dataclass
+from importlib import metadata
+from typing import Any
+
+import torch
+
+from attnbench import Unsupported
+from attnbench._abi import Feature
+from attnbench._host.errors import Unavailable
+from attnbench._host.implementation import ALL_FEATURES, Attention, Implementation
+from attnbench._host.problem import Problem
+
+_MAX_HEAD_DIM = 256
+
+
+@dataclass(frozen=True)
+class _Package:
+    distribution: str
+    modules: tuple[str, ...]  # where its releases have kept flash_attn_func
+
+
+_PACKAGES = {
+    "flash-attn-2": _Package("flash-attn", ("flash_attn",)),
+    "flash-attn-3": _Package("flash-attn-3", ("flash_attn_3.flash_attn_interface", "flash_attn_interface")),
+    "flash-attn-4": _Package("flash-attn-4", ("flash_attn.cute",)),
+}
+NAMES = frozenset(_PACKAGES)
+
+
+def _import_function(name: str) -> Any:
+    failures = []
+    for module in _PACKAGES[name].modules:
+        try:
+            return importlib.import_module(module).flash_attn_func
+        except (ImportError, AttributeError, OSError) as error:
+            failures.append(str(error))
+    raise Unavailable(
+        f"{name} needs the package {_PACKAGES[name].distribution}, which {sys.executable} cannot import "
+        f"({'; '.join(failures)})"
+    )
+
+
+def _declines(error: Exception) -> bool:
+    """The packages refuse a case through assertions and TORCH_CHECK, so only the wording tells."""
+    text = str(error).lower()
+    return "support" in text and "cuda error" not in text
+
+
+class FlashAttn(Implementation):
+    features = ALL_FEATURES & ~(Feature.CPU | Feature.F32 | Feature.TF32 | Feature.TOP_LEFT)
+
+    def __init__(self, name: str) -> None:
+        super().__init__(name)
+        self._function = _import_function(name)
+        distribution = _PACKAGES[name].distribution
+        try:
+            self.version = f"{distribution} {metadata.version(distribution)}, {self.version}"
+        except metadata.PackageNotFoundError:  # used from its source folder
+            self.version = f"{distribution}, {self.version}"
+
+    def plan(self, problem: Problem) -> int:
+        if problem.head_dim > _MAX_HEAD_DIM or (problem.head_dim % 8 and self.name != "flash-attn-2"):
+            raise Unsupported(f"head_dim {problem.head_dim} is not supported")
+        return 0
+
+    def bind(self, problem: Problem) -> Attention:
+        options: dict[str, object] = {
+            "softmax_scale": problem.scale,
+            "causal": problem.causal,
+            "deterministic": problem.deterministic,
+        }
+        if problem.window:
+            options["window_size"] = (problem.window - 1, 0 if problem.causal else problem.window - 1)
+
+        def attention(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor) -> torch.Tensor:
+            try:
+                result = self._function(q.transpose(1, 2), k.transpose(1, 2), v.transpose(1, 2), **options)
+            except (AssertionError, RuntimeError, ValueError) as error:
+                if _declines(error):
+                    raise Unsupported(str(error)) from error
+                raise
+            o: torch.Tensor = result[0] if isinstance(result, tuple) else result  # some add the log-sum-exp
+            return o.transpose(1, 2)
+
+        return attention

@@ -1,0 +1,159 @@
+"""PyTorch's own ways to compute attention: the torch-* implementations."""
+
+import contextlib
+import functools
+import re
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
+
+from attnbench import Unsupported
+from attnbench._abi import Feature
+from attnbench._host.errors import Unavailable
+from attnbench._host.implementation import ALL_FEATURES, Attention, Implementation
+from attnbench._host.problem import Problem
+
+_BACKENDS = {
+    "torch-sdpa": None,
+    "torch-flash": SDPBackend.FLASH_ATTENTION,
+    "torch-efficient": SDPBackend.EFFICIENT_ATTENTION,
+    "torch-cudnn": SDPBackend.CUDNN_ATTENTION,
+    "torch-math": SDPBackend.MATH,
+}
+
+# How PyTorch and cuDNN say that a back end cannot run a case; there is no exception type for it.
+_DECLINED = re.compile(
+    "No available kernel|No viable backend|No (valid )?execution plans?|cuDNN Frontend error"
+)
+# The warnings that come with it also cover the back ends that we turned off.
+_IRRELEVANT = re.compile("not used because|runtime disabled")
+
+# Above this many query-key pairs, building a block mask eagerly takes gigabytes.
+_EAGER_MASK_PAIRS = 2**26
+
+
+class Naive(Implementation):
+    materialised = True
+
+    def plan(self, problem: Problem) -> int:
+        if problem.has_empty_rows:
+            raise Unsupported("a plain softmax is undefined for a query that sees no key")
+        return 2 * problem.score_count * problem.dtype.itemsize  # the scores and the probabilities
+
+    def bind(self, problem: Problem) -> Attention:
+        hidden = ~problem.dense_mask() if problem.masked else None
+
+        def attention(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor) -> torch.Tensor:
+            if problem.grouped:
+                k, v = (
+                    tensor.repeat_interleave(problem.heads // problem.kv_heads, dim=1) for tensor in (k, v)
+                )
+            scores = q @ k.transpose(-2, -1) * problem.scale
+            if hidden is not None:
+                scores = scores.masked_fill(hidden, -torch.inf)
+            return torch.softmax(scores, dim=-1) @ v
+
+        return attention
+
+
+def _sdpa_mask(problem: Problem) -> dict[str, Any]:
+    """The cheapest way to tell SDPA the mask, since a dense one rules out the faster back ends."""
+    if not problem.masked:
+        return {}
+    if problem.window is None and problem.diagonal == 0:
+        return {"is_causal": True}
+    if problem.window is None and problem.diagonal > 0 and problem.device.type == "cuda":
+        from torch.nn.attention.bias import causal_lower_right
+
+        return {"attn_mask": causal_lower_right(problem.seq, problem.seq_kv)}
+    return {"attn_mask": problem.dense_mask()}
+
+
+class Sdpa(Implementation):
+    def __init__(self, name: str) -> None:
+        super().__init__(name)
+        self._backend = _BACKENDS[name]
+        self.materialised = self._backend == SDPBackend.MATH
+        if self._backend in (SDPBackend.EFFICIENT_ATTENTION, SDPBackend.CUDNN_ATTENTION):
+            self.features = ALL_FEATURES & ~Feature.CPU
+
+    def plan(self, problem: Problem) -> int:
+        # The math back end holds the scores and the probabilities in fp32.
+        return 2 * problem.score_count * torch.float32.itemsize if self.materialised else 0
+
+    def bind(self, problem: Problem) -> Attention:
+        options = {"scale": problem.scale, "enable_gqa": problem.grouped, **_sdpa_mask(problem)}
+
+        def attention(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor) -> torch.Tensor:
+            forced = contextlib.nullcontext() if self._backend is None else sdpa_kernel(self._backend)
+            with forced, warnings.catch_warnings(record=True) as reasons:
+                warnings.simplefilter("always")
+                try:
+                    return torch.nn.functional.scaled_dot_product_attention(q, k, v, **options)
+                except RuntimeError as error:
+                    if _DECLINED.search(str(error)):
+                        raise Unsupported(_why_declined(error, reasons)) from error
+                    raise
+
+        return attention
+
+
+def _why_declined(error: RuntimeError, reasons: list[warnings.WarningMessage]) -> str:
+    texts = [str(reason.message).partition(" (Triggered internally")[0] for reason in reasons]
+    return " ".join(dict.fromkeys(text for text in texts if not _IRRELEVANT.search(text))) or str(error)
+
+
+@functools.cache
+def _compiled(function: Callable[..., Any]) -> Callable[..., Any]:
+    from torch._dynamo import config
+
+    # Each case compiles anew, and past these limits PyTorch would fall back to eager code.
+    config.cache_size_limit = config.accumulated_cache_size_limit = 1_000_000
+    return torch.compile(function, dynamic=False, fullgraph=True)
+
+
+class Flex(Implementation):
+    def plan(self, problem: Problem) -> int:
+        if problem.has_backward and problem.device.type == "cpu":
+            raise Unsupported("FlexAttention has no backward pass on the CPU")
+        return 0
+
+    def bind(self, problem: Problem) -> Attention:
+        from torch.nn.attention.flex_attention import create_block_mask, flex_attention
+
+        def mask(
+            batch: torch.Tensor, head: torch.Tensor, query: torch.Tensor, key: torch.Tensor
+        ) -> torch.Tensor:
+            return problem.visible(query, key)
+
+        blocks = None
+        if problem.masked:
+            large = problem.seq * problem.seq_kv > _EAGER_MASK_PAIRS
+            create = _compiled(create_block_mask) if large else create_block_mask
+            blocks = create(mask, None, None, problem.seq, problem.seq_kv, device=problem.device)
+
+        def attention(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor) -> torch.Tensor:
+            try:
+                o: torch.Tensor = _compiled(flex_attention)(
+                    q, k, v, block_mask=blocks, scale=problem.scale, enable_gqa=problem.grouped
+                )
+            except Exception as error:  # the compiler wraps a refusal in an exception of its own
+                if refusal := re.search("NotImplementedError[:(] *(.*)", str(error)):
+                    raise Unsupported(refusal[1]) from error
+                raise
+            return o
+
+        return attention
+
+
+def load(name: str) -> Implementation:
+    if name in _BACKENDS:
+        return Sdpa(name)
+    if name == "torch-naive":
+        return Naive(name)
+    if name == "torch-flex":
+        return Flex(name)
+    raise Unavailable(f"there is no Python implementation named {name}")

@@ -1,0 +1,56 @@
+"""The tests use the `attnbench` on PATH, and the module that Python finds. scripts/test sets up both."""
+
+import json
+import os
+import subprocess
+import sys
+from dataclasses import dataclass
+
+import pytest
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") is None:
+        return
+    torch = pytest.importorskip("torch")
+    if not torch.cuda.is_available():
+        (pytest.fail if os.environ.get("ATTNBENCH_REQUIRE_GPU") else pytest.skip)("needs a GPU")
+
+
+@dataclass
+class Outcome:
+    status: int
+    stdout: str
+    stderr: str
+
+    def rows(self, impl=None):
+        assert self.stdout, self.stderr
+        return [row for row in json.loads(self.stdout)["results"] if impl in (None, row["impl"])]
+
+    def row(self, impl):
+        (only,) = self.rows(impl)
+        return only
+
+
+@pytest.fixture(scope="session")
+def sweep(tmp_path_factory):
+    """Runs `attnbench run FLAGS --format json` outside the checkout, with Python implementations hosted here."""
+
+    def run(flags, *more, env=None):
+        command = ["attnbench", "run", "--samples", "2", "--format", "json", *flags.split(), *map(str, more)]
+        done = subprocess.run(
+            command,
+            cwd=tmp_path_factory.mktemp("sweep"),
+            env={**os.environ, "ATTNBENCH_PYTHON": sys.executable, **(env or {})},
+            capture_output=True,
+            text=True,
+            timeout=900,
+        )
+        return Outcome(done.returncode, done.stdout, done.stderr)
+
+    return run
+
+
+@pytest.fixture(scope="session", params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def device(request):
+    return request.param
