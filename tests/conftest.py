@@ -34,7 +34,7 @@ class Outcome:
 
 @pytest.fixture(scope="session")
 def sweep(tmp_path_factory):
-    """Runs `attnbench run FLAGS --format json` outside the checkout, with Python implementations hosted here."""
+    """Runs `attnbench run FLAGS --format json` outside the checkout, hosted by this Python."""
 
     def run(flags, *more, env=None):
         command = ["attnbench", "run", "--samples", "2", "--format", "json", *flags.split(), *map(str, more)]

@@ -54,7 +54,7 @@ def test_a_long_traceback_keeps_its_headline_and_its_end_and_stays_utf8():
 
 
 def flash_attn_func(q, k, v, *, softmax_scale, causal, deterministic, window_size=(-1, -1)):
-    """FlashAttention's documented conventions: [batch, seq, heads, head_dim], and a window with both ends in."""
+    """FlashAttention's conventions: [batch, seq, heads, head_dim], and a window with both ends in."""
     if q.size(3) > 128:
         raise AssertionError("head_dim is not supported on SM100")
     distance = torch.arange(k.size(1))[None, :] - torch.arange(q.size(1))[:, None] - (k.size(1) - q.size(1))
