@@ -1,0 +1,35 @@
+#pragma once
+
+#include <gmock/gmock.h>
+
+#include <string>
+#include <vector>
+
+#include "spec/expand.hpp"
+#include "spec/input_error.hpp"
+#include "spec/spec_file.hpp"
+
+namespace attnbench {
+
+inline Spec spec_of(std::string_view text) {
+  return parse_spec(text, "s.yaml");
+}
+
+inline std::vector<Case> cases_of(const Spec& spec) {
+  std::vector<Case> cases;
+  for (const PlannedCase& planned : expand(spec, resolve_settings(spec).device.kind))
+    cases.push_back(planned.spec);
+  return cases;
+}
+
+// The message that the spec is refused with.
+inline std::string refusal(std::string_view text) {
+  try {
+    cases_of(spec_of(text));
+  } catch (const InputError& error) {
+    return error.what();
+  }
+  return "accepted";
+}
+
+}  // namespace attnbench
