@@ -48,4 +48,11 @@ constexpr size_t element_bytes(attnbench_dtype dtype) {
   return dtype == ATTNBENCH_F16 || dtype == ATTNBENCH_BF16 ? 2 : 4;
 }
 
+inline std::byte* row_address(const TensorView& view, const RowIndex& row) {
+  const attnbench_tensor& tensor = view.tensor;
+  const int64_t offset =
+      row.batch * tensor.batch_stride + row.head * tensor.head_stride + row.token * tensor.token_stride;
+  return static_cast<std::byte*>(tensor.data) + offset * static_cast<int64_t>(element_bytes(view.dtype));
+}
+
 }  // namespace attnbench

@@ -1,0 +1,75 @@
+#include "bench/contender.hpp"
+
+#include <algorithm>
+#include <utility>
+
+#include "bench/tensors.hpp"
+
+namespace attnbench {
+
+Contender::Contender(const Session& session, Implementation& implementation, Row row)
+    : session_(&session), implementation_(&implementation), row_(std::move(row)) {}
+
+void Contender::start(const Problem& problem) {
+  problem_ = &problem;
+  row_.outcome = Timed{};
+  attempt([&] { plan_ = implementation_->plan(problem); });
+}
+
+void Contender::attempt(const std::function<void()>& step) {
+  if (row_.timed() == nullptr) return;
+  session_->announce(row_.impl);
+  try {
+    step();
+  } catch (const UnsupportedError& error) {
+    withdraw(Unsupported{error.what()});
+  } catch (const OutOfMemoryError& error) {
+    const size_t needed_bytes = std::max(error.needed_bytes(), running() ? peak_bytes() : 0);
+    withdraw(OutOfMemory{.reason = error.what(), .needed_bytes = static_cast<int64_t>(needed_bytes)});
+  } catch (const WrongResult& error) {
+    withdraw(Wrong{error.what()});
+  } catch (const std::exception& error) {
+    withdraw(Crashed{error.what()});
+  }
+}
+
+void Contender::withdraw(Outcome outcome) {
+  try {
+    session_->device.synchronize();
+  } catch (const std::exception& error) {
+    const auto* crashed = std::get_if<Crashed>(&outcome);
+    throw DeviceFault(row_.impl, crashed != nullptr ? crashed->reason : error.what());
+  }
+  row_.outcome = std::move(outcome);
+  finish();
+}
+
+void Contender::finish() {
+  if (!running()) return;
+  session_->announce(row_.impl);
+  row_.variant = plan_->variant();
+  if (row_.timed() != nullptr) timed().peak_bytes = static_cast<int64_t>(peak_bytes());
+  plan_.reset();
+}
+
+void Contender::stage() const {
+  if (problem_->pass == ATTNBENCH_BWD) plan_->forward();
+}
+
+void Contender::launch() const {
+  if (problem_->pass != ATTNBENCH_BWD) plan_->forward();
+  if (problem_->has_backward()) plan_->backward();
+}
+
+size_t Contender::peak_bytes() const {
+  const MemoryNeeds needs = plan_->needs();
+  return needs.saved_bytes + needs.scratch_bytes + plan_->own_bytes() +
+         (plan_->owns_results() ? 0 : output_bytes(*problem_));
+}
+
+Group running_members(Group group) {
+  std::erase_if(group, [](const Contender* contender) { return !contender->running(); });
+  return group;
+}
+
+}  // namespace attnbench

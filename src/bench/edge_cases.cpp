@@ -1,0 +1,126 @@
+#include "bench/edge_cases.hpp"
+
+#include <string>
+#include <utility>
+
+#include "spec/input_error.hpp"
+#include "spec/text.hpp"
+
+namespace attnbench {
+namespace {
+
+using Cost = EdgeCase::Cost;
+
+Case shape(int64_t batch, int64_t heads, int64_t seq, int64_t seq_kv, int64_t head_dim = 64) {
+  return {.batch = batch, .heads = heads, .kv_heads = heads, .seq = seq, .seq_kv = seq_kv, .head_dim = head_dim};
+}
+
+Case causal(Case spec, int64_t window = 0, CausalAlign align = CausalAlign::kBottomRight) {
+  spec.causal = true;
+  spec.window = window;
+  spec.causal_align = align;
+  return spec;
+}
+
+Case strided_v(Case spec) {
+  spec.v_stride_mult = 3;
+  return spec;
+}
+
+constexpr Distribution constant(float value) {
+  return {.mean = value, .deviation = 0};
+}
+
+// With Q = 0 each output row is the mean of the key numbers that it sees.
+EdgeCase probe(std::string_view name, const Case& spec, std::vector<double> means) {
+  return {.name = name,
+          .shapes = {spec},
+          .inputs = {.name = "probe", .q = constant(0), .numbered_v = true, .expected_o = std::move(means)},
+          .forward_only = true};
+}
+
+EdgeCase extreme_scores(std::string_view name, float key_sign) {
+  constexpr float kLarge = 133120;
+  return {.name = name,
+          .shapes = {shape(1, 1, 1, 1)},
+          .inputs = {.name = "constant",
+                     .q = constant(kLarge),
+                     .k = constant(key_sign * kLarge),
+                     .v = constant(kLarge),
+                     .expected_o = {kLarge}},
+          .dtypes = {Dtype::kBf16},
+          .forward_only = true,
+          .binds_only_fused = true};
+}
+
+// Each score is 96 * 96 * 64 / 8, which is past the largest f16.
+EdgeCase f16_overflow() {
+  return {.name = "f16-overflow",
+          .shapes = {shape(1, 1, 2, 2)},
+          .inputs = {.name = "constant",
+                     .q = constant(96),
+                     .k = constant(96),
+                     .numbered_v = true,
+                     .expected_o = {1.5, 1.5}},
+          .dtypes = {Dtype::kF16},
+          .forward_only = true,
+          .binds_only_fused = true};
+}
+
+// A row's running maximum jumps from tile to tile. Scores stored in 16 bits are too coarse for this.
+EdgeCase peaked_scores() {
+  return {.name = "peaked-scores",
+          .shapes = {shape(1, 2, 200, 700), causal(shape(1, 2, 520, 520, 128))},
+          .inputs = {.name = "wide normal", .q = {.deviation = 3}, .k = {.deviation = 3}},
+          .dtypes = {Dtype::kF16, Dtype::kBf16},
+          .binds_only_fused = true};
+}
+
+std::vector<Case> odd_head_sizes() {
+  std::vector<Case> shapes;
+  for (const int64_t head_dim : {63, 72, 80, 96}) shapes.push_back(causal(shape(1, 1, 129, 129, head_dim)));
+  return shapes;
+}
+
+}  // namespace
+
+const std::vector<EdgeCase>& edge_cases() {
+  static const std::vector<EdgeCase> kAll = {
+      probe("empty-rows", causal(shape(1, 1, 5, 2)), {0, 0, 0, 1, 1.5}),
+      probe("bottom-right", causal(shape(1, 1, 2, 5)), {2.5, 3}),
+      probe("top-left", causal(shape(1, 1, 2, 5), 0, CausalAlign::kTopLeft), {1, 1.5}),
+      probe("window-edge", causal(shape(1, 1, 4, 4), 2), {1, 1.5, 2.5, 3.5}),
+      {.name = "empty-tiles", .shapes = {causal(shape(1, 2, 400, 70)), causal(shape(1, 2, 70, 400), 9)}},
+      {.name = "strided-v", .shapes = {strided_v(shape(2, 2, 129, 129))}},
+      {.name = "strided-k", .shapes = {shape(2, 2, 129, 129)}, .k_stride_mult = 3},
+      {.name = "second-batch", .shapes = {shape(2, 2, 2, 2)}},
+      {.name = "odd-head-sizes", .shapes = odd_head_sizes()},
+      extreme_scores("extreme-scores", 1),
+      extreme_scores("extreme-negative-scores", -1),
+      f16_overflow(),
+      peaked_scores(),
+      {.name = "last-key", .shapes = {shape(1, 1, 65, 16385)}, .dtypes = {Dtype::kBf16}, .cost = Cost::kLarge},
+      {.name = "grid-limits",
+       .shapes = {shape(65536, 1, 1, 1), shape(1, 65536, 1, 1), shape(256, 256, 1, 1)},
+       .cost = Cost::kLarge},
+      // Over 2^31 scores, then over 2^31 elements in each tensor.
+      {.name = "score-overflow", .shapes = {shape(1, 33, 8192, 8192)}, .cost = Cost::kHuge},
+      {.name = "offset-overflow", .shapes = {shape(1025, 128, 128, 128, 128)}, .cost = Cost::kHuge},
+  };
+  return kAll;
+}
+
+const EdgeCase& edge_case_named(std::string_view name) {
+  std::vector<std::string> names;
+  for (const EdgeCase& edge : edge_cases()) {
+    if (edge.name == to_lower(name)) return edge;
+    names.emplace_back(edge.name);
+  }
+  throw InputError(unknown_name("edge case", name, names));
+}
+
+bool is_fused(std::string_view impl) {
+  return impl == "fused" || impl.starts_with("fused:");
+}
+
+}  // namespace attnbench

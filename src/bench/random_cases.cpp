@@ -1,0 +1,108 @@
+#include "bench/random_cases.hpp"
+
+#include <algorithm>
+#include <array>
+
+#include "bench/random.hpp"
+
+namespace attnbench {
+namespace {
+
+struct Span {
+  int64_t first;
+  int64_t last;
+};
+
+// A family of shapes that takes its own path through a kernel.
+struct Family {
+  Span seq;
+  Span seq_kv;      // where it is not seq
+  Span all_heads;   // batch * heads, roughly
+  int64_t max_group;
+  bool decodes = false;  // seq_kv is never seq
+};
+
+constexpr Family kTiny = {{1, 40}, {1, 40}, {1, 12}, 4};
+constexpr Family kFewTiles = {{41, 700}, {1, 900}, {1, 24}, 8};
+constexpr Family kLong = {{900, 4200}, {500, 5000}, {1, 8}, 4};
+// More tiles than any card has multiprocessors, so that a persistent block runs several.
+constexpr Family kManyTiles = {{60, 640}, {30, 640}, {300, 700}, 8};
+constexpr Family kDecode = {{1, 16}, {300, 36000}, {1, 96}, 40, true};
+constexpr std::array kFamilies = {kFewTiles, kManyTiles, kDecode, kFewTiles, kLong, kManyTiles, kTiny};
+
+constexpr Family kSmallTiles = {{41, 280}, {1, 330}, {1, 4}, 3};
+constexpr Family kSmallDecode = {{1, 8}, {100, 2100}, {1, 8}, 7, true};
+constexpr std::array kSmallFamilies = {kSmallTiles, kTiny, kSmallTiles, kSmallDecode, kSmallTiles};
+
+constexpr std::array kDtypes = {Dtype::kF16, Dtype::kBf16, Dtype::kF16, Dtype::kBf16, Dtype::kF32, Dtype::kTf32};
+constexpr std::array kPasses = {Pass::kFwd, Pass::kFwd, Pass::kBwd, Pass::kFwdBwd};
+constexpr std::array<int64_t, 5> kCommonHeadDims = {64, 64, 128, 128, 256};
+
+// Half of the lengths are within one of a tile's edge.
+int64_t draw_length(const Span& span, Random& random) {
+  const int64_t length = random.between(span.first, span.last);
+  if (length < 64 || random.one_in(2)) return length;
+  const int64_t tile = length >= 128 && random.one_in(2) ? 128 : 64;
+  return length / tile * tile + random.between(-1, 1);
+}
+
+// Every second case takes the next of the 32 multiples of 8, in an order that spreads them out.
+int64_t draw_head_dim(int64_t index, Random& random) {
+  return index % 2 == 0 ? random.pick(kCommonHeadDims) : 8 * (1 + index / 2 * 13 % 32);
+}
+
+void draw_lengths(Case& spec, const Family& family, Random& random) {
+  spec.seq = family.decodes && random.one_in(2) ? 1 : draw_length(family.seq, random);
+  spec.seq_kv = family.decodes || random.one_in(2) ? draw_length(family.seq_kv, random) : spec.seq;
+}
+
+void draw_heads(Case& spec, const Family& family, Random& random) {
+  const int64_t group = random.one_in(family.decodes ? 4 : 2) ? 1 : random.between(2, family.max_group);
+  const int64_t all_heads = random.between(family.all_heads.first, family.all_heads.last);
+  const int64_t all_kv_heads = std::clamp<int64_t>(all_heads / group, 1, family.decodes ? 16 : all_heads);
+  spec.batch = random.between(1, std::min<int64_t>(all_kv_heads, 9));
+  spec.kv_heads = all_kv_heads / spec.batch;
+  spec.heads = spec.kv_heads * group;
+}
+
+void draw_mask(Case& spec, Random& random) {
+  spec.causal = random.one_in(2);
+  // Top-left hides nearly every key from a few queries, which tests little.
+  const bool top_left = random.one_in(spec.seq <= 16 ? 10 : 3);
+  spec.causal_align = top_left ? CausalAlign::kTopLeft : CausalAlign::kBottomRight;
+  if (random.one_in(3)) {
+    spec.window = draw_length({1, random.one_in(3) ? 70 : std::max(spec.seq, spec.seq_kv)}, random);
+  }
+}
+
+// dQ and dK are differences of nearly equal terms when a row sees very few keys. Over a handful of such rows
+// they can be tiny by chance, or zero on paper, and then a right kernel's rounding looks like an error.
+void condition_gradients(Case& spec) {
+  spec.seq_kv = std::max<int64_t>(spec.seq_kv, 2);
+  if (std::min(spec.seq, spec.seq_kv) < 8 && spec.batch * spec.kv_heads < 4) {
+    spec.batch = (4 + spec.kv_heads - 1) / spec.kv_heads;
+  }
+}
+
+}  // namespace
+
+Case random_case(const CheckSelection& selection, int64_t index) {
+  Random random(derive_seed(selection.seed, index));
+  const bool small = selection.small || selection.device == DeviceKind::kCpu;
+  const Family& family = small ? kSmallFamilies.at(index % kSmallFamilies.size())  //
+                               : kFamilies.at(index % kFamilies.size());
+  Case spec;
+  spec.head_dim = draw_head_dim(index, random);
+  draw_lengths(spec, family, random);
+  draw_heads(spec, family, random);
+  draw_mask(spec, random);
+  spec.dtype = selection.dtypes.empty() ? random.pick(kDtypes) : random.pick(selection.dtypes);
+  spec.pass = selection.passes.empty() ? random.pick(kPasses) : random.pick(selection.passes);
+  spec.layout = random.one_in(3) ? Layout::kBhsd : Layout::kBshd;
+  spec.v_stride_mult = random.one_in(4) ? random.between(2, 3) : 1;
+  spec.deterministic = random.one_in(3);
+  if (has_backward(spec)) condition_gradients(spec);
+  return canonical(spec);
+}
+
+}  // namespace attnbench

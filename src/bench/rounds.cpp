@@ -1,0 +1,201 @@
+#include "bench/rounds.hpp"
+
+#include <algorithm>
+#include <chrono>
+#include <cmath>
+#include <thread>
+#include <utility>
+
+#include "results/statistics.hpp"
+
+namespace attnbench {
+namespace {
+
+constexpr int64_t kMinWarmupRounds = 3;
+constexpr int64_t kMinRounds = 10;
+// Bounds the result file when a long budget meets a tiny kernel.
+constexpr int64_t kMaxRounds = 100'000;
+constexpr int64_t kStageSamples = 10;
+
+// A clock that is locked below its maximum never comes up, so warm-up also ends once it has stopped rising.
+constexpr double kClockUpShare = 0.95;
+constexpr double kClockPatienceSeconds = 0.1;
+
+// A rest ends when the cap lifts, or at a limit that follows the sample's length: a card that is always
+// capped must not stall the sweep.
+constexpr double kMinRestMs = 10;
+constexpr double kMaxRestMs = 50;
+constexpr std::chrono::milliseconds kRestPoll{2};
+
+// Blocks aim a little long, so that few come out short and have to be repeated.
+constexpr double kHalfBlockMs = 500;
+constexpr double kHalfBlockAimMs = 530;
+constexpr double kMaxHalfBlockLaunches = 1 << 22;
+
+class Stopwatch {
+ public:
+  double seconds() const { return std::chrono::duration<double>(Clock::now() - start_).count(); }
+
+ private:
+  using Clock = std::chrono::steady_clock;
+  Clock::time_point start_ = Clock::now();
+};
+
+class ClockWatch {
+ public:
+  bool is_up(const std::optional<ClockState>& clock) {
+    if (!clock || clock->throttled || clock->sm_mhz >= kClockUpShare * clock->max_sm_mhz) return true;
+    if (clock->sm_mhz > highest_mhz_) {
+      highest_mhz_ = clock->sm_mhz;
+      since_rise_ = {};
+    }
+    return since_rise_.seconds() > kClockPatienceSeconds;
+  }
+
+ private:
+  int highest_mhz_ = 0;
+  Stopwatch since_rise_;
+};
+
+}  // namespace
+
+Rounds::Rounds(const Session& session, Group group, const Buffer& flush)
+    : session_(session), order_(std::move(group)), flush_(flush), random_(session.settings.seed) {}
+
+void Rounds::measure() {
+  warm_up();
+  const bool burst = session_.settings.regime == Regime::kBurst;
+  std::map<const Contender*, std::vector<Sample>> samples;
+  const Stopwatch stopwatch;
+  for (int64_t round = 0; !order_.empty() && !enough(round, stopwatch.seconds()); ++round) {
+    reorder();
+    for (Contender* contender : order_) {
+      contender->attempt([&] {
+        samples[contender].push_back(burst ? burst_sample(*contender) : sustained_sample(*contender));
+      });
+    }
+  }
+  for (Contender* contender : running_members(order_)) record(contender->timed(), samples[contender]);
+}
+
+void Rounds::warm_up() {
+  const std::optional<int64_t>& fixed = session_.settings.warmup;
+  ClockWatch watch;
+  const auto is_warm = [&](int64_t rounds) {
+    return fixed ? rounds >= *fixed : rounds >= kMinWarmupRounds && watch.is_up(session_.device.clock());
+  };
+  for (int64_t round = 0; !order_.empty() && !is_warm(round); ++round) {
+    reorder();
+    for (Contender* contender : order_) {
+      contender->attempt([&] { latest_ms_[contender] = burst_sample(*contender).ms; });
+    }
+  }
+}
+
+bool Rounds::enough(int64_t rounds, double elapsed_seconds) const {
+  const Settings& settings = session_.settings;
+  if (settings.samples) return rounds >= *settings.samples;
+  return rounds >= kMaxRounds || (rounds >= kMinRounds && elapsed_seconds >= settings.seconds);
+}
+
+void Rounds::reorder() {
+  const Group previous = order_ = running_members(order_);
+  for (int64_t i = std::ssize(order_) - 1; i > 0; --i) std::swap(order_[i], order_[random_.below(i + 1)]);
+  if (order_.size() > 1 && order_ == previous) std::rotate(order_.begin(), order_.begin() + 1, order_.end());
+}
+
+Rounds::Sample Rounds::burst_sample(Contender& contender) {
+  Device& device = session_.device;
+  const auto set_cache = [&] {
+    contender.stage();
+    // What a partial flush leaves in the cache must be this implementation's, not its neighbour's.
+    if (flush_.bytes() < 2 * device.cache_bytes()) contender.launch();
+    flush_.fill(0);
+  };
+  const double ms = time_gated(contender, {.before = set_cache, .work = [&] { contender.launch(); }});
+  const std::optional<ClockState> clock = device.clock();
+  if (clock && clock->power_capped && session_.settings.regime == Regime::kBurst) rest(ms);
+  return {ms, clock};
+}
+
+Rounds::Sample Rounds::sustained_sample(Contender& contender) {
+  double& launch_ms = latest_ms_.try_emplace(&contender, kHalfBlockAimMs).first->second;
+  while (true) {
+    const double launches = std::min(std::ceil(kHalfBlockAimMs / launch_ms), kMaxHalfBlockLaunches);
+    const auto half_block = [&] {
+      for (auto left = static_cast<int64_t>(launches); left > 0; --left) contender.launch();
+    };
+    const auto first_half = [&] {
+      contender.stage();
+      half_block();
+    };
+    // The host runs ahead of the device, so `after` reads the clock while the block is still running.
+    std::optional<ClockState> clock;
+    const Timing timing = session_.device.time(
+        {.before = first_half, .work = half_block, .after = [&] { clock = session_.device.clock(); }});
+    launch_ms = std::max(timing.ms / launches, kShortestMs);
+    if (timing.ms >= kHalfBlockMs || launches >= kMaxHalfBlockLaunches) return {launch_ms, clock};
+    session_.announce(contender.row().impl);
+  }
+}
+
+double Rounds::time_gated(Contender& contender, TimedWork work) const {
+  bool& gated = contender.timed().gated;
+  work.gated = gated;
+  Timing timing = session_.device.time(work);
+  if (timing.gate_timed_out) {
+    work.gated = gated = false;
+    timing = session_.device.time(work);
+  }
+  return std::max(timing.ms, kShortestMs);
+}
+
+void Rounds::rest(double sample_ms) const {
+  const double limit_seconds = std::clamp(2 * sample_ms, kMinRestMs, kMaxRestMs) / 1000;
+  const Stopwatch stopwatch;
+  do {
+    std::this_thread::sleep_for(kRestPoll);
+  } while (stopwatch.seconds() < limit_seconds && session_.device.clock().value_or(ClockState{}).power_capped);
+}
+
+void Rounds::record(Timed& timed, const std::vector<Sample>& samples) {
+  timed.samples_ms.clear();
+  std::vector<double> clocks_mhz;
+  double throttled = 0;
+  for (const Sample& sample : samples) {
+    timed.samples_ms.push_back(sample.ms);
+    if (!sample.clock) continue;
+    clocks_mhz.push_back(sample.clock->sm_mhz);
+    if (sample.clock->throttled) ++throttled;
+  }
+  if (!clocks_mhz.empty()) timed.sm_clock_mhz = median(clocks_mhz);
+  timed.throttled_share = throttled / static_cast<double>(samples.size());
+}
+
+void Rounds::break_down() {
+  for (Contender* contender : running_members(order_)) {
+    contender->attempt([&] {
+      const std::vector<Stage> stages = contender->plan().stages();
+      for (size_t i = 0; i < stages.size(); ++i) {
+        contender->timed().stages.push_back({stages[i].name, stage_median_ms(*contender, stages, i)});
+      }
+    });
+  }
+}
+
+double Rounds::stage_median_ms(Contender& contender, const std::vector<Stage>& stages, size_t index) const {
+  // The earlier stages run after the flush, so this one finds the data and the cache as in a whole pass.
+  const auto earlier_stages = [&] {
+    contender.stage();
+    flush_.fill(0);
+    for (size_t i = 0; i < index; ++i) stages[i].launch();
+  };
+  std::vector<double> samples_ms;
+  for (int64_t sample = 0; sample < kStageSamples; ++sample) {
+    session_.announce(contender.row().impl);
+    samples_ms.push_back(time_gated(contender, {.before = earlier_stages, .work = stages[index].launch}));
+  }
+  return median(samples_ms);
+}
+
+}  // namespace attnbench

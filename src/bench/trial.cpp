@@ -1,0 +1,123 @@
+#include "bench/trial.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <utility>
+
+#include "bench/contender.hpp"
+#include "bench/random.hpp"
+#include "bench/sampling.hpp"
+
+namespace attnbench {
+namespace {
+
+// A KV head of the reference costs as much as that head's whole forward pass, in fp64.
+struct SampleSize {
+  int64_t queries;
+  int64_t kv_heads;
+};
+
+SampleSize sample_size(protocol::Mode mode) {
+  return mode == protocol::Mode::kCheck ? SampleSize{768, 4} : SampleSize{256, 2};
+}
+
+void append(ExpectedRows& expected, const KeySample& sample, const std::vector<double>& values) {
+  for (const int64_t key : sample.keys) expected.rows.push_back({sample.batch, sample.kv_head, key});
+  expected.values.insert(expected.values.end(), values.begin(), values.end());
+}
+
+}  // namespace
+
+Trial::Trial(const Session& session, const Case& spec, const CaseTensors& tensors, InputRecipe recipe,
+             uint64_t number)
+    : session_(session),
+      spec_(spec),
+      tensors_(tensors),
+      recipe_(std::move(recipe)),
+      seed_(derive_seed(session.settings.seed, number)),
+      queries_(recipe_.edge_dominated ? sample_long_queries(spec, seed_)
+                                      : sample_queries(spec, sample_size(session.mode).queries, seed_)) {}
+
+void Trial::load() {
+  session_.announce("");
+  for (const Tensor& input : tensors_.inputs()) input.buffer.poison();
+  redraw();
+  if (recipe_.numbered_v) number_values(session_.device, tensors_.problem());
+  if (recipe_.edge_dominated) amplify_edge_keys(session_.device, spec_, tensors_.problem(), queries_);
+  input_digests_ = tensors_.digests(tensors_.inputs());
+  if (expected_.empty()) compute_reference();
+}
+
+void Trial::redraw() const {
+  draw_inputs(session_.device, tensors_.problem(), recipe_, seed_);
+}
+
+void Trial::compute_reference() {
+  const Problem& problem = tensors_.problem();
+  QueryReference by_query = session_.device.reference_query_rows(problem, queries_);
+  if (!recipe_.expected_o.empty()) {
+    for (size_t i = 0; i < by_query.o.size(); ++i) {
+      by_query.o[i] = recipe_.expected_o[queries_[i / problem.head_dim].token];
+    }
+  }
+  if (!problem.has_backward()) {
+    expected_ = {{queries_, std::move(by_query.o)}};
+    return;
+  }
+  ExpectedRows d_k;
+  ExpectedRows d_v;
+  for (const KeySample& sample : sample_keys(spec_, sample_size(session_.mode).kv_heads, seed_)) {
+    session_.announce("");
+    const KeyReference by_key =
+        session_.device.reference_key_rows(problem, sample.batch, sample.kv_head, sample.keys);
+    append(d_k, sample, by_key.d_k);
+    append(d_v, sample, by_key.d_v);
+  }
+  expected_ = {{queries_, std::move(by_query.o)}, {queries_, std::move(by_query.d_q)}, d_k, d_v};
+}
+
+double Trial::judge(bool materialised) const {
+  require_inputs_intact();
+  double worst_error = 0;
+  std::string failures;
+  for (size_t i = 0; i < expected_.size(); ++i) {
+    const Tensor& output = tensors_.outputs()[i];
+    const double limit = error_limit(tensors_.problem(), materialised) * (i == 0 ? 1 : kGradientSlack);
+    const Comparison comparison =
+        compare_rows(expected_[i], session_.device.gather_rows(output.view, expected_[i].rows), limit);
+    worst_error = std::max(worst_error, comparison.rel_error);
+    const std::string overrun = output.buffer.guards_intact() ? "" : "memory next to it was overwritten";
+    for (const std::string& failure : {overrun, describe_non_finite(output), comparison.failure}) {
+      if (!failure.empty()) failures += fmt::format("{}{}: {}", failures.empty() ? "" : "\n", output.name, failure);
+    }
+  }
+  if (!failures.empty()) throw WrongResult(failures);
+  return worst_error;
+}
+
+void Trial::require_inputs_intact() const {
+  const std::vector<uint64_t> digests = tensors_.digests(tensors_.inputs());
+  for (size_t i = 0; i < digests.size(); ++i) {
+    if (digests[i] != input_digests_[i]) {
+      throw WrongResult(fmt::format("the input {} was overwritten", tensors_.inputs()[i].name));
+    }
+  }
+}
+
+std::string Trial::describe_non_finite(const Tensor& output) const {
+  const TensorView& view = output.view;
+  const std::optional<uint64_t> index = session_.device.find_non_finite(view);
+  if (!index) return {};
+  const int64_t column = static_cast<int64_t>(*index) % view.head_dim;
+  const int64_t dense_row = static_cast<int64_t>(*index) / view.head_dim;
+  const RowIndex row = {dense_row / view.tokens / view.heads, dense_row / view.tokens % view.heads,
+                        dense_row % view.tokens};
+
+  std::vector<uint8_t> bytes(element_bytes(view.dtype));
+  session_.device.download(bytes.data(), row_address(view, row) + column * bytes.size(), bytes.size());
+  const bool untouched = std::all_of(bytes.begin(), bytes.end(), [](uint8_t byte) { return byte == kPoison; });
+  return fmt::format("{}, first at {}", untouched ? "not written" : "not finite", describe_element(row, column));
+}
+
+}  // namespace attnbench

@@ -1,0 +1,46 @@
+// One set of input values for a case, with the reference's answer to it.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "bench/compare.hpp"
+#include "bench/inputs.hpp"
+#include "bench/session.hpp"
+#include "bench/tensors.hpp"
+
+namespace attnbench {
+
+class Trial {
+ public:
+  // Trials of one case with different `number`s have different values and sampled rows.
+  Trial(const Session& session, const Case& spec, const CaseTensors& tensors, InputRecipe recipe,
+        uint64_t number);
+
+  // Puts the values into the input tensors. The first call also computes the reference.
+  void load();
+  // Enqueues the same values again. For recipes that are only drawn.
+  void redraw() const;
+
+  // Holds the tensors against the reference and returns the largest relative error. Throws WrongResult.
+  double judge(bool materialised) const;
+
+  std::string_view name() const { return recipe_.name; }
+
+ private:
+  void compute_reference();
+  void require_inputs_intact() const;
+  std::string describe_non_finite(const Tensor& output) const;
+
+  const Session& session_;
+  const Case& spec_;
+  const CaseTensors& tensors_;
+  InputRecipe recipe_;
+  uint64_t seed_;
+  std::vector<RowIndex> queries_;
+  std::vector<uint64_t> input_digests_;
+  std::vector<ExpectedRows> expected_;  // one for each output tensor
+};
+
+}  // namespace attnbench
