@@ -19,7 +19,7 @@ extern "C" {
 typedef enum attnbench_device_kind { ATTNBENCH_CUDA = 0, ATTNBENCH_CPU = 1 } attnbench_device_kind;
 
 /* What is timed. Under ATTNBENCH_FWD nothing need be saved. Under the other two, forward saves what
- * backward needs, and backward may be called many times after one forward. */
+ * backward needs, and under ATTNBENCH_BWD backward may be called many times after one forward. */
 typedef enum attnbench_pass { ATTNBENCH_FWD = 0, ATTNBENCH_BWD = 1, ATTNBENCH_FWD_BWD = 2 } attnbench_pass;
 
 typedef enum attnbench_layout { ATTNBENCH_BSHD = 0, ATTNBENCH_BHSD = 1 } attnbench_layout;

@@ -62,12 +62,6 @@ void CaseRun::run(const Group& group) {
   enforce_limit(group);
   const std::unique_ptr<SharedWorkspace> workspace = allocate_workspace(group);
   if (!workspace) return;
-  for (Contender* contender : group) {
-    contender->attempt([&] {
-      contender->plan().prepare(workspace->share(contender->plan().needs()));
-      session_.device.synchronize();
-    });
-  }
   try {
     Verifier verifier(session_, tensors_, *workspace);
     exercise(group, verifier);
@@ -81,17 +75,19 @@ void CaseRun::run(const Group& group) {
 
 void CaseRun::exercise(const Group& group, Verifier& verifier) {
   const Mode mode = session_.mode;
-  // Never gated: the first launch loads the kernels, which waits for the device.
-  verifier.verify(group, first_, CheckedLaunch::kPlain);
-  enforce_limit(group);
-  if (mode == Mode::kProfile) return;
-  if (mode == Mode::kCheck || spec_.deterministic || has_backward(spec_)) {
+  for (Contender* contender : group) {
+    verifier.verify({contender}, first_, CheckedLaunch::kFirst);
+    enforce_limit(group);  // only now is it known how much it allocates itself
+  }
+  if (mode == Mode::kProfile || running_members(group).empty()) return;
+  if (mode == Mode::kCheck || spec_.deterministic || spec_.pass == Pass::kBwd) {
     verifier.verify(group, first_, CheckedLaunch::kRepeated);
   }
   if (mode == Mode::kCheck) {
     verifier.verify(group, second_, CheckedLaunch::kPlain);
     return;
   }
+  verifier.load(first_);
   Rounds rounds(session_, group, flush_);
   rounds.measure();
   if (mode == Mode::kBreakdown) rounds.break_down();

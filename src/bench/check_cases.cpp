@@ -20,16 +20,18 @@ std::vector<Dtype> dtypes_for(const EdgeCase& edge, const CheckSelection& select
   std::vector<Dtype> dtypes = selection.dtypes;
   if (dtypes.empty()) dtypes = {Dtype::kF16, Dtype::kBf16, Dtype::kF32, Dtype::kTf32};
   if (!edge.dtypes.empty()) {
-    std::erase_if(dtypes, [&](Dtype dtype) { return std::count(edge.dtypes.begin(), edge.dtypes.end(), dtype) == 0; });
+    std::erase_if(
+        dtypes, [&](Dtype dtype) { return std::count(edge.dtypes.begin(), edge.dtypes.end(), dtype) == 0; });
   }
-  const bool costly = selection.device == DeviceKind::kCpu ? edge.cost != Cost::kSmall : edge.cost == Cost::kHuge;
+  const bool costly =
+      selection.device == DeviceKind::kCpu ? edge.cost != Cost::kSmall : edge.cost == Cost::kHuge;
   if (costly && dtypes.size() > 1) dtypes.resize(1);
   return dtypes;
 }
 
 std::vector<Pass> passes_for(const EdgeCase& edge, const CheckSelection& selection) {
   std::vector<Pass> passes = selection.passes;
-  if (passes.empty()) passes = {Pass::kFwd, Pass::kFwdBwd};
+  if (passes.empty()) passes = {Pass::kFwd, Pass::kBwd};  // `bwd` has its O checked too
   if (edge.forward_only) std::erase_if(passes, [](Pass pass) { return pass != Pass::kFwd; });
   return passes;
 }

@@ -69,8 +69,8 @@ std::string describe_rows_over(const ExpectedRows& expected, const Errors& error
   for (size_t row = 0; row < expected.rows.size(); ++row) {
     if (errors.by_row[row] > threshold) off.push_back(expected.rows[row]);
   }
-  std::string text =
-      fmt::format("{} of {} sampled rows are off by over {:.2g}", off.size(), expected.rows.size(), threshold);
+  std::string text = fmt::format("{} of {} sampled rows are off by over {:.2g}", off.size(),
+                                 expected.rows.size(), threshold);
   if (off.empty()) return text;
   return fmt::format("{} [batch {}; head {}; token {}]", text, describe_indices(off, &RowIndex::batch),
                      describe_indices(off, &RowIndex::head), describe_indices(off, &RowIndex::token));
@@ -99,8 +99,8 @@ double error_limit(const Problem& problem, bool materialised) {
 Comparison compare_rows(const ExpectedRows& expected, std::span<const float> actual, double limit) {
   const Errors errors = relative_errors(expected, actual);
   const double row_limit = kRowSlack * limit;
-  const bool rows_pass =
-      std::all_of(errors.by_row.begin(), errors.by_row.end(), [&](double error) { return error <= row_limit; });
+  const bool rows_pass = std::all_of(errors.by_row.begin(), errors.by_row.end(),
+                                     [&](double error) { return error <= row_limit; });
   if (rows_pass && errors.overall <= limit) return {.rel_error = errors.overall};
   return {.rel_error = errors.overall,
           .failure = fmt::format("relative error {:.3g} (limit {:.2g}), {}, {}", errors.overall, limit,

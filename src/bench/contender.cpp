@@ -1,11 +1,16 @@
 #include "bench/contender.hpp"
 
 #include <algorithm>
+#include <cmath>
 #include <utility>
 
 #include "bench/tensors.hpp"
 
 namespace attnbench {
+
+double to_sample_ms(double ms) {
+  return std::max(std::round(ms * 1e6), 1.0) / 1e6;
+}
 
 Contender::Contender(const Session& session, Implementation& implementation, Row row)
     : session_(&session), implementation_(&implementation), row_(std::move(row)) {}

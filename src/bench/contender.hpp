@@ -13,8 +13,8 @@
 
 namespace attnbench {
 
-// Events can read zero, and a row's times must be positive.
-inline constexpr double kShortestMs = 1e-6;
+// Rounds to whole nanoseconds, and to at least one: events can read zero, and a row's times are positive.
+double to_sample_ms(double ms);
 
 // Ends an attempt with a `wrong` row.
 class WrongResult : public std::runtime_error {

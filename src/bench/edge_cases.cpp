@@ -12,7 +12,8 @@ namespace {
 using Cost = EdgeCase::Cost;
 
 Case shape(int64_t batch, int64_t heads, int64_t seq, int64_t seq_kv, int64_t head_dim = 64) {
-  return {.batch = batch, .heads = heads, .kv_heads = heads, .seq = seq, .seq_kv = seq_kv, .head_dim = head_dim};
+  return {
+      .batch = batch, .heads = heads, .kv_heads = heads, .seq = seq, .seq_kv = seq_kv, .head_dim = head_dim};
 }
 
 Case causal(Case spec, int64_t window = 0, CausalAlign align = CausalAlign::kBottomRight) {
@@ -99,7 +100,10 @@ const std::vector<EdgeCase>& edge_cases() {
       extreme_scores("extreme-negative-scores", -1),
       f16_overflow(),
       peaked_scores(),
-      {.name = "last-key", .shapes = {shape(1, 1, 65, 16385)}, .dtypes = {Dtype::kBf16}, .cost = Cost::kLarge},
+      {.name = "last-key",
+       .shapes = {shape(1, 1, 65, 16385)},
+       .dtypes = {Dtype::kBf16},
+       .cost = Cost::kLarge},
       {.name = "grid-limits",
        .shapes = {shape(65536, 1, 1, 1), shape(1, 65536, 1, 1), shape(256, 256, 1, 1)},
        .cost = Cost::kLarge},

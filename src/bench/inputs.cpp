@@ -25,11 +25,9 @@ void draw_inputs(Device& device, const Problem& problem, const InputRecipe& reci
 void number_values(Device& device, const Problem& problem) {
   std::vector<RowIndex> rows;
   std::vector<float> values;
-  for (int64_t head = 0; head < problem.batch * problem.kv_heads; ++head) {
-    for (int64_t key = 0; key < problem.seq_kv; ++key) {
-      rows.push_back({head / problem.kv_heads, head % problem.kv_heads, key});
-      values.insert(values.end(), problem.head_dim, static_cast<float>(key + 1));
-    }
+  for (int64_t row = 0; row < row_count(problem.v); ++row) {
+    rows.push_back(row_at(problem.v, row));
+    values.insert(values.end(), problem.head_dim, static_cast<float>(rows.back().token + 1));
   }
   device.scatter_rows(problem.v, rows, values);
 }

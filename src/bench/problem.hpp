@@ -48,6 +48,15 @@ constexpr size_t element_bytes(attnbench_dtype dtype) {
   return dtype == ATTNBENCH_F16 || dtype == ATTNBENCH_BF16 ? 2 : 4;
 }
 
+inline int64_t row_count(const TensorView& view) {
+  return view.batch * view.heads * view.tokens;
+}
+
+// Rows are numbered in the order of a dense [batch, heads, tokens] array.
+inline RowIndex row_at(const TensorView& view, int64_t number) {
+  return {number / view.tokens / view.heads, number / view.tokens % view.heads, number % view.tokens};
+}
+
 inline std::byte* row_address(const TensorView& view, const RowIndex& row) {
   const attnbench_tensor& tensor = view.tensor;
   const int64_t offset =

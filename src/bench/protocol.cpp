@@ -144,7 +144,8 @@ Message decode_message(std::string_view line) {
   try {
     return read_message<Message>(Json::parse(line));
   } catch (const std::exception& error) {
-    throw std::runtime_error(std::string("malformed message between the program and its worker: ") + error.what());
+    throw std::runtime_error(std::string("malformed message between the program and its worker: ") +
+                             error.what());
   }
 }
 

@@ -16,8 +16,8 @@ struct Span {
 // A family of shapes that takes its own path through a kernel.
 struct Family {
   Span seq;
-  Span seq_kv;      // where it is not seq
-  Span all_heads;   // batch * heads, roughly
+  Span seq_kv;     // where it is not seq
+  Span all_heads;  // batch * heads, roughly
   int64_t max_group;
   bool decodes = false;  // seq_kv is never seq
 };
@@ -34,7 +34,8 @@ constexpr Family kSmallTiles = {{41, 280}, {1, 330}, {1, 4}, 3};
 constexpr Family kSmallDecode = {{1, 8}, {100, 2100}, {1, 8}, 7, true};
 constexpr std::array kSmallFamilies = {kSmallTiles, kTiny, kSmallTiles, kSmallDecode, kSmallTiles};
 
-constexpr std::array kDtypes = {Dtype::kF16, Dtype::kBf16, Dtype::kF16, Dtype::kBf16, Dtype::kF32, Dtype::kTf32};
+constexpr std::array kDtypes = {Dtype::kF16,  Dtype::kBf16, Dtype::kF16,
+                                Dtype::kBf16, Dtype::kF32,  Dtype::kTf32};
 constexpr std::array kPasses = {Pass::kFwd, Pass::kFwd, Pass::kBwd, Pass::kFwdBwd};
 constexpr std::array<int64_t, 5> kCommonHeadDims = {64, 64, 128, 128, 256};
 

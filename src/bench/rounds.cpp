@@ -13,8 +13,8 @@ namespace {
 
 constexpr int64_t kMinWarmupRounds = 3;
 constexpr int64_t kMinRounds = 10;
-// Bounds the result file when a long budget meets a tiny kernel.
-constexpr int64_t kMaxRounds = 100'000;
+// For each second of the budget. A tiny kernel's further samples would only swell the result file.
+constexpr double kMaxRoundsPerSecond = 2000;
 constexpr int64_t kStageSamples = 10;
 
 // A clock that is locked below its maximum never comes up, so warm-up also ends once it has stopped rising.
@@ -95,7 +95,8 @@ void Rounds::warm_up() {
 bool Rounds::enough(int64_t rounds, double elapsed_seconds) const {
   const Settings& settings = session_.settings;
   if (settings.samples) return rounds >= *settings.samples;
-  return rounds >= kMaxRounds || (rounds >= kMinRounds && elapsed_seconds >= settings.seconds);
+  const double spent_seconds = std::max(elapsed_seconds, static_cast<double>(rounds) / kMaxRoundsPerSecond);
+  return rounds >= kMinRounds && spent_seconds >= settings.seconds;
 }
 
 void Rounds::reorder() {
@@ -133,7 +134,7 @@ Rounds::Sample Rounds::sustained_sample(Contender& contender) {
     std::optional<ClockState> clock;
     const Timing timing = session_.device.time(
         {.before = first_half, .work = half_block, .after = [&] { clock = session_.device.clock(); }});
-    launch_ms = std::max(timing.ms / launches, kShortestMs);
+    launch_ms = to_sample_ms(timing.ms / launches);
     if (timing.ms >= kHalfBlockMs || launches >= kMaxHalfBlockLaunches) return {launch_ms, clock};
     session_.announce(contender.row().impl);
   }
@@ -147,7 +148,7 @@ double Rounds::time_gated(Contender& contender, TimedWork work) const {
     work.gated = gated = false;
     timing = session_.device.time(work);
   }
-  return std::max(timing.ms, kShortestMs);
+  return to_sample_ms(timing.ms);
 }
 
 void Rounds::rest(double sample_ms) const {
@@ -155,7 +156,8 @@ void Rounds::rest(double sample_ms) const {
   const Stopwatch stopwatch;
   do {
     std::this_thread::sleep_for(kRestPoll);
-  } while (stopwatch.seconds() < limit_seconds && session_.device.clock().value_or(ClockState{}).power_capped);
+  } while (stopwatch.seconds() < limit_seconds &&
+           session_.device.clock().value_or(ClockState{}).power_capped);
 }
 
 void Rounds::record(Timed& timed, const std::vector<Sample>& samples) {

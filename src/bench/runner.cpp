@@ -29,7 +29,8 @@ OutOfMemory* oom_of(Contender* contender) {
 int run_in_groups(CaseRun& run, const Group& group) {
   run.run(group);
   int timed_groups =
-      std::any_of(group.begin(), group.end(), [](Contender* member) { return member->row().timed(); }) ? 1 : 0;
+      std::any_of(group.begin(), group.end(), [](Contender* member) { return member->row().timed(); }) ? 1
+                                                                                                       : 0;
   Group left;
   std::copy_if(group.begin(), group.end(), std::back_inserter(left), oom_of);
   if (group.size() == 1 || left.empty()) return timed_groups;
@@ -61,11 +62,11 @@ void refuse_all(const Session& session, const Group& group, const Problem& layou
   const size_t tensor_bytes = input_bytes(layout) + output_bytes(layout);
   const bool flush_is_larger = flush > tensor_bytes;
   for (Contender* contender : group) {
-    contender->row().outcome = OutOfMemory{
-        .reason = flush_is_larger && tensor_bytes <= memory_limit_bytes(session)
-                      ? "the tensors and the flush buffer do not fit"
-                      : "the inputs and outputs do not fit",
-        .needed_bytes = static_cast<int64_t>(tensor_bytes + (flush_is_larger ? flush : 0))};
+    contender->row().outcome =
+        OutOfMemory{.reason = flush_is_larger && tensor_bytes <= memory_limit_bytes(session)
+                                  ? "the tensors and the flush buffer do not fit"
+                                  : "the inputs and outputs do not fit",
+                    .needed_bytes = static_cast<int64_t>(tensor_bytes + (flush_is_larger ? flush : 0))};
   }
   explain_ooms(session, group, 0, 0);
 }

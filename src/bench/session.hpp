@@ -23,7 +23,8 @@ struct Session {
 // An implementation left the device unusable, so this process cannot run anything more.
 class DeviceFault : public std::runtime_error {
  public:
-  DeviceFault(std::string impl, const std::string& reason) : std::runtime_error(reason), impl_(std::move(impl)) {}
+  DeviceFault(std::string impl, const std::string& reason)
+      : std::runtime_error(reason), impl_(std::move(impl)) {}
 
   const std::string& impl() const { return impl_; }
 

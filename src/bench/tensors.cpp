@@ -13,7 +13,8 @@ struct Slot {
 
 using Slots = std::array<Slot, 4>;
 
-constexpr Slots kInputs = {{{"Q", &Problem::q}, {"K", &Problem::k}, {"V", &Problem::v}, {"dO", &Problem::d_o}}};
+constexpr Slots kInputs = {
+    {{"Q", &Problem::q}, {"K", &Problem::k}, {"V", &Problem::v}, {"dO", &Problem::d_o}}};
 constexpr Slots kOutputs = {
     {{"O", &Problem::o}, {"dQ", &Problem::d_q}, {"dK", &Problem::d_k}, {"dV", &Problem::d_v}}};
 

@@ -89,7 +89,8 @@ double Trial::judge(bool materialised) const {
     worst_error = std::max(worst_error, comparison.rel_error);
     const std::string overrun = output.buffer.guards_intact() ? "" : "memory next to it was overwritten";
     for (const std::string& failure : {overrun, describe_non_finite(output), comparison.failure}) {
-      if (!failure.empty()) failures += fmt::format("{}{}: {}", failures.empty() ? "" : "\n", output.name, failure);
+      if (!failure.empty())
+        failures += fmt::format("{}{}: {}", failures.empty() ? "" : "\n", output.name, failure);
     }
   }
   if (!failures.empty()) throw WrongResult(failures);
@@ -110,14 +111,14 @@ std::string Trial::describe_non_finite(const Tensor& output) const {
   const std::optional<uint64_t> index = session_.device.find_non_finite(view);
   if (!index) return {};
   const int64_t column = static_cast<int64_t>(*index) % view.head_dim;
-  const int64_t dense_row = static_cast<int64_t>(*index) / view.head_dim;
-  const RowIndex row = {dense_row / view.tokens / view.heads, dense_row / view.tokens % view.heads,
-                        dense_row % view.tokens};
+  const RowIndex row = row_at(view, static_cast<int64_t>(*index) / view.head_dim);
 
   std::vector<uint8_t> bytes(element_bytes(view.dtype));
   session_.device.download(bytes.data(), row_address(view, row) + column * bytes.size(), bytes.size());
-  const bool untouched = std::all_of(bytes.begin(), bytes.end(), [](uint8_t byte) { return byte == kPoison; });
-  return fmt::format("{}, first at {}", untouched ? "not written" : "not finite", describe_element(row, column));
+  const bool untouched =
+      std::all_of(bytes.begin(), bytes.end(), [](uint8_t byte) { return byte == kPoison; });
+  return fmt::format("{}, first at {}", untouched ? "not written" : "not finite",
+                     describe_element(row, column));
 }
 
 }  // namespace attnbench

@@ -29,8 +29,10 @@ void launch_in_range(Device& device, Contender& contender) {
 
 void Verifier::verify(const Group& group, Trial& trial, CheckedLaunch kind) {
   for (Contender* contender : running_members(group)) {
-    if (loaded_ != &trial) trial.load();
+    load(trial);
     contender->attempt([&] {
+      if (kind == CheckedLaunch::kFirst)
+        contender->plan().prepare(workspace_.share(contender->plan().needs()));
       try {
         launch_and_judge(*contender, trial, kind);
       } catch (const WrongResult& wrong) {
@@ -38,12 +40,13 @@ void Verifier::verify(const Group& group, Trial& trial, CheckedLaunch kind) {
       }
     });
     // One that failed may have damaged the inputs.
-    loaded_ = contender->running() ? &trial : nullptr;
+    if (!contender->running()) loaded_ = nullptr;
   }
-  if (loaded_ != &trial && !running_members(group).empty()) {
-    trial.load();
-    loaded_ = &trial;
-  }
+}
+
+void Verifier::load(Trial& trial) {
+  if (loaded_ != &trial) trial.load();
+  loaded_ = &trial;
 }
 
 void Verifier::launch_and_judge(Contender& contender, const Trial& trial, CheckedLaunch kind) {
@@ -71,7 +74,7 @@ void Verifier::launch_and_judge(Contender& contender, const Trial& trial, Checke
   if (kind == CheckedLaunch::kRepeated) require_same_bits(contender, at_stop);
   last_digests_[&contender] = at_stop;
   // It stands as the row's only sample where no rounds follow.
-  if (timed.samples_ms.empty()) timed.samples_ms = {std::max(timing.ms, kShortestMs)};
+  if (timed.samples_ms.empty()) timed.samples_ms = {to_sample_ms(timing.ms)};
 }
 
 TimedWork Verifier::work_for(Contender& contender, const Trial& trial, CheckedLaunch kind) const {
@@ -89,19 +92,22 @@ TimedWork Verifier::work_for(Contender& contender, const Trial& trial, CheckedLa
       contender.stage();
     };
   } else if (kind == CheckedLaunch::kRepeated && tensors_.problem().has_backward()) {
-    const size_t scratch_bytes = workspace_.scratch().bytes();
-    const auto clear_scratch = [this, scratch_bytes] {
-      if (scratch_bytes > 0) session_.device.fill_bytes(workspace_.scratch().data(), kPoison, scratch_bytes);
-    };
-    work.before = [&, clear_scratch] {
+    work.before = [&] {
       contender.plan().forward();
-      clear_scratch();
+      poison_scratch();
+      if (tensors_.problem().pass != ATTNBENCH_BWD) return;
       contender.plan().backward();
-      clear_scratch();
+      poison_scratch();
     };
     work.work = [&] { contender.plan().backward(); };
   }
   return work;
+}
+
+// Leaves the guards as they are, to be judged.
+void Verifier::poison_scratch() const {
+  const GuardedBuffer& scratch = workspace_.scratch();
+  if (scratch.bytes() > 0) session_.device.fill_bytes(scratch.data(), kPoison, scratch.bytes());
 }
 
 void Verifier::require_same_bits(Contender& contender, const std::vector<uint64_t>& digests) const {

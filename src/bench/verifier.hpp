@@ -13,9 +13,11 @@
 namespace attnbench {
 
 enum class CheckedLaunch {
+  // Prepares the contender beforehand. Never gated: it loads the kernels, which waits for the device.
+  kFirst,
   kPlain,
-  // After a plain one on the same trial. It compares the bits with that one's where they must be equal,
-  // runs the backward pass twice on one forward pass, and clears the scratch between any two calls.
+  // After another on the same trial. It compares the bits with that one's where they must be equal, poisons
+  // the scratch between calls, and under `bwd` runs the backward pass twice on one forward pass.
   kRepeated,
   // Behind the gate, with inputs that are NaN until the gate opens. Work that escapes the timer by starting
   // early, on another stream, reads those.
@@ -27,13 +29,15 @@ class Verifier {
   Verifier(const Session& session, const CaseTensors& tensors, const SharedWorkspace& workspace)
       : session_(session), tensors_(tensors), workspace_(workspace) {}
 
-  // Gives each running member one launch on `trial`. Those that fail are out, and the others have the
-  // trial's inputs in place afterwards.
+  // Gives each running member one launch on `trial`. Those that fail are out.
   void verify(const Group& group, Trial& trial, CheckedLaunch kind);
+  // Makes sure that the input tensors hold the trial's values.
+  void load(Trial& trial);
 
  private:
   void launch_and_judge(Contender& contender, const Trial& trial, CheckedLaunch kind);
   TimedWork work_for(Contender& contender, const Trial& trial, CheckedLaunch kind) const;
+  void poison_scratch() const;
   void require_same_bits(Contender& contender, const std::vector<uint64_t>& digests) const;
 
   const Session& session_;

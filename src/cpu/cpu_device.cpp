@@ -1,0 +1,154 @@
+#include "cpu/cpu_device.hpp"
+
+#include <algorithm>
+#include <chrono>
+#include <cmath>
+#include <cstring>
+#include <new>
+#include <numbers>
+
+#include "bench/random.hpp"
+#include "cpu/implementations.hpp"
+#include "cpu/machine.hpp"
+#include "cpu/reference.hpp"
+#include "cpu/rows.hpp"
+#include "results/environment.hpp"
+#include "spec/case.hpp"
+
+namespace attnbench {
+namespace {
+
+constexpr std::align_val_t kAlignment{256};
+
+// Box and Muller's method: two normal values from two uniform ones.
+void draw_pair(Random& random, float mean, float deviation, float* pair) {
+  constexpr float kStep = 0x1p-24F;
+  const uint64_t bits = random.next();
+  const float radius = deviation * std::sqrt(-2 * std::log(static_cast<float>((bits >> 40U) + 1) * kStep));
+  const float angle = 2 * std::numbers::pi_v<float> * static_cast<float>(bits & 0xFFFFFFU) * kStep;
+  pair[0] = mean + radius * std::cos(angle);
+  pair[1] = mean + radius * std::sin(angle);
+}
+
+}  // namespace
+
+std::vector<std::string> cpu_implementation_names() {
+  return {"naive", "fused"};
+}
+
+CpuDevice::CpuDevice() : l2_bytes_(cpu::l2_bytes()), available_bytes_(cpu::available_bytes()) {}
+
+void CpuDevice::describe(Environment& environment, std::span<const attnbench_dtype> ceiling_dtypes) {
+  environment.device = cpu::processor_name();
+  environment.device_kind = "cpu";
+  environment.memory_bytes = static_cast<int64_t>(memory().total_bytes);
+  environment.l2_bytes = static_cast<int64_t>(l2_bytes_);
+  environment.versions["eigen"] = cpu::eigen_version();
+  if (ceiling_dtypes.empty()) return;
+  const double tflops = cpu::measure_gemm_tflops();  // every dtype is multiplied as float
+  for (const attnbench_dtype dtype : ceiling_dtypes) {
+    environment.ceilings.gemm_tflops[std::string(to_string(static_cast<Dtype>(dtype)))] = tflops;
+  }
+  environment.ceilings.copy_gbps = cpu::measure_copy_gbps();
+}
+
+std::unique_ptr<Implementation> CpuDevice::implementation(const std::string& name) {
+  if (name == "naive") return cpu::make_materialised();
+  return name == "fused" ? cpu::make_tiled() : nullptr;
+}
+
+size_t CpuDevice::free_bytes() const {
+  size_t bytes = available_bytes_;
+  for (const auto& [data, size] : allocations_) bytes -= size;
+  return bytes;
+}
+
+void* CpuDevice::allocate(size_t bytes) {
+  void* data = bytes <= free_bytes() ? ::operator new(bytes, kAlignment, std::nothrow) : nullptr;
+  if (data == nullptr) throw OutOfMemoryError(bytes);
+  allocations_[data] = bytes;
+  return data;
+}
+
+void CpuDevice::deallocate(void* data) noexcept {
+  allocations_.erase(data);
+  ::operator delete(data, kAlignment);
+}
+
+MemoryState CpuDevice::memory() {
+  return {.total_bytes = available_bytes_ / 2, .free_bytes = free_bytes()};
+}
+
+Timing CpuDevice::time(const TimedWork& work) {
+  if (work.before) work.before();
+  const auto start = std::chrono::steady_clock::now();
+  if (work.work) work.work();
+  const std::chrono::duration<double, std::milli> elapsed = std::chrono::steady_clock::now() - start;
+  if (work.after) work.after();
+  return {.ms = elapsed.count()};
+}
+
+void CpuDevice::fill_bytes(void* data, uint8_t value, size_t bytes) {
+  std::memset(data, value, bytes);
+}
+
+void CpuDevice::fill_normal(const TensorView& view, uint64_t seed, float mean, float deviation) {
+  Random random(seed);
+  std::vector<float> values(view.head_dim + 1);
+  for (int64_t row = 0; row < row_count(view); ++row) {
+    for (int64_t column = 0; column < view.head_dim; column += 2) {
+      draw_pair(random, mean, deviation, &values[column]);
+    }
+    cpu::write_row(view, row_at(view, row), values.data());
+  }
+}
+
+void CpuDevice::checksum(const void* data, size_t bytes, uint64_t* digest) {
+  const auto* source = static_cast<const std::byte*>(data);
+  const size_t whole_bytes = bytes - bytes % sizeof(uint64_t);
+  uint64_t sum = 0;
+  std::memcpy(&sum, source + whole_bytes, bytes - whole_bytes);
+  for (size_t offset = 0; offset < whole_bytes; offset += sizeof(uint64_t)) {
+    uint64_t word = 0;
+    std::memcpy(&word, source + offset, sizeof(word));
+    sum += scramble(word ^ scramble(offset));
+  }
+  *digest = sum;
+}
+
+void CpuDevice::download(void* host, const void* data, size_t bytes) {
+  std::memcpy(host, data, bytes);
+}
+
+std::vector<float> CpuDevice::gather_rows(const TensorView& view, std::span<const RowIndex> rows) {
+  std::vector<float> values(rows.size() * view.head_dim);
+  for (size_t i = 0; i < rows.size(); ++i) cpu::read_row(view, rows[i], &values[i * view.head_dim]);
+  return values;
+}
+
+void CpuDevice::scatter_rows(const TensorView& view, std::span<const RowIndex> rows,
+                             std::span<const float> values) {
+  for (size_t i = 0; i < rows.size(); ++i) cpu::write_row(view, rows[i], &values[i * view.head_dim]);
+}
+
+std::optional<uint64_t> CpuDevice::find_non_finite(const TensorView& view) {
+  std::vector<float> values(view.head_dim);
+  for (int64_t row = 0; row < row_count(view); ++row) {
+    cpu::read_row(view, row_at(view, row), values.data());
+    const auto found =
+        std::find_if(values.begin(), values.end(), [](float value) { return !std::isfinite(value); });
+    if (found != values.end()) return row * view.head_dim + (found - values.begin());
+  }
+  return std::nullopt;
+}
+
+QueryReference CpuDevice::reference_query_rows(const Problem& problem, std::span<const RowIndex> rows) {
+  return cpu::reference_query_rows(problem, rows);
+}
+
+KeyReference CpuDevice::reference_key_rows(const Problem& problem, int64_t batch, int64_t kv_head,
+                                           std::span<const int64_t> keys) {
+  return cpu::reference_key_rows(problem, batch, kv_head, keys);
+}
+
+}  // namespace attnbench

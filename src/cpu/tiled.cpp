@@ -1,0 +1,175 @@
+#include <cmath>
+#include <limits>
+
+#include "cpu/implementations.hpp"
+#include "cpu/tiles.hpp"
+
+namespace attnbench::cpu {
+namespace {
+
+class TiledPlan final : public Plan {
+ public:
+  explicit TiledPlan(const Problem& problem) : problem_(problem), scale_(static_cast<float>(problem.scale)) {}
+
+  MemoryNeeds needs() const override {
+    if (!problem_.has_backward()) return {};
+    return {.saved_bytes = problem_.batch * problem_.heads * problem_.seq * sizeof(float),
+            .scratch_bytes = group_rows() * (problem_.head_dim + 1) * sizeof(float)};
+  }
+
+  void prepare(const Workspace& workspace) override {
+    if (!problem_.has_backward()) return;
+    log_sums_ = static_cast<float*>(workspace.saved);
+    d_q_sums_ = static_cast<float*>(workspace.scratch);
+    deltas_ = d_q_sums_ + group_rows() * problem_.head_dim;
+  }
+
+  void forward() override {
+    for_each_head(problem_.q, [&](const Head& head) {
+      for_each_tile({0, problem_.seq}, [&](const Range& queries) { attend(head, queries); });
+    });
+  }
+
+  void backward() override {
+    for_each_head(problem_.k, [&](const Head& kv_head) {
+      for_each_query_tile(kv_head,
+                          [&](const Head& head, const Range& queries) { begin_rows(head, queries); });
+      for_each_tile({0, problem_.seq_kv}, [&](const Range& keys) { differentiate_keys(kv_head, keys); });
+      for_each_query_tile(kv_head, [&](const Head& head, const Range& queries) {
+        q_ = d_q_sums(head, queries);
+        store_tile(problem_.d_q, head, queries, q_);
+      });
+    });
+  }
+
+  std::string variant() const override { return "eigen-tiled"; }
+
+ private:
+  int64_t group_rows() const { return problem_.group() * problem_.seq; }
+  int64_t row_in_group(const Head& head, int64_t query) const {
+    return head.index % problem_.group() * problem_.seq + query;
+  }
+  float& log_sum(const Head& head, int64_t query) {
+    return log_sums_[(head.batch * problem_.heads + head.index) * problem_.seq + query];
+  }
+  Eigen::Map<Tile> d_q_sums(const Head& head, const Range& queries) {
+    return {d_q_sums_ + row_in_group(head, queries.begin) * problem_.head_dim, queries.size(),
+            problem_.head_dim};
+  }
+
+  template <typename Visit>
+  void for_each_query_tile(const Head& kv_head, Visit visit) const {
+    for_each_in_group(problem_, kv_head, [&](const Head& head) {
+      for_each_tile({0, problem_.seq}, [&](const Range& queries) { visit(head, queries); });
+    });
+  }
+
+  // Zeroes the hidden scores of one row of the tile, and returns the others.
+  auto mask_row(const Range& queries, const Range& keys, int64_t row) {
+    const Range seen = seen_keys(problem_, {queries.begin + row, queries.begin + row + 1}, keys);
+    scores_.row(row).head(seen.begin - keys.begin).setZero();
+    scores_.row(row).tail(keys.end - seen.end).setZero();
+    return Eigen::Map<Eigen::ArrayXf>(scores_.row(row).data() + (seen.begin - keys.begin), seen.size());
+  }
+
+  void attend(const Head& head, const Range& queries) {
+    load_tile(problem_.q, head, queries, q_);
+    o_.setZero(queries.size(), problem_.head_dim);
+    row_max_.setConstant(queries.size(), -std::numeric_limits<float>::infinity());
+    row_sum_.setZero(queries.size());
+    for_each_tile(seen_keys(problem_, queries, {0, problem_.seq_kv}), [&](const Range& keys) {
+      load_tile(problem_.k, kv_head_of(problem_, head), keys, k_);
+      load_tile(problem_.v, kv_head_of(problem_, head), keys, v_);
+      multiply_by_transposed(q_, k_, scale_, scores_);
+      update_softmax(queries, keys);
+      add_product(scores_, v_, 1, o_);
+    });
+    for (int64_t row = 0; row < queries.size(); ++row) {
+      if (row_sum_[row] > 0) o_.row(row) /= row_sum_[row];
+      if (log_sums_ != nullptr) log_sum(head, queries.begin + row) = row_max_[row] + std::log(row_sum_[row]);
+    }
+    store_tile(problem_.o, head, queries, o_);
+  }
+
+  // Turns the scores into weights relative to each row's running maximum, and rescales what came before.
+  void update_softmax(const Range& queries, const Range& keys) {
+    for (int64_t row = 0; row < queries.size(); ++row) {
+      auto weights = mask_row(queries, keys, row);
+      if (weights.size() == 0) continue;
+      const float maximum = std::max(row_max_[row], weights.maxCoeff());
+      const float decay = std::exp(row_max_[row] - maximum);
+      weights = (weights - maximum).exp();
+      o_.row(row) *= decay;
+      row_sum_[row] = row_sum_[row] * decay + weights.sum();
+      row_max_[row] = maximum;
+    }
+  }
+
+  void begin_rows(const Head& head, const Range& queries) {
+    load_tile(problem_.o, head, queries, o_);
+    load_tile(problem_.d_o, head, queries, d_o_);
+    for (int64_t row = 0; row < queries.size(); ++row) {
+      deltas_[row_in_group(head, queries.begin + row)] = o_.row(row).dot(d_o_.row(row));
+    }
+    d_q_sums(head, queries).setZero();
+  }
+
+  void differentiate_keys(const Head& kv_head, const Range& keys) {
+    load_tile(problem_.k, kv_head, keys, k_);
+    load_tile(problem_.v, kv_head, keys, v_);
+    d_k_.setZero(keys.size(), problem_.head_dim);
+    d_v_.setZero(keys.size(), problem_.head_dim);
+    for_each_query_tile(kv_head, [&](const Head& head, const Range& queries) {
+      if (seen_keys(problem_, queries, keys).size() > 0) differentiate_tile(head, queries, keys);
+    });
+    store_tile(problem_.d_k, kv_head, keys, d_k_);
+    store_tile(problem_.d_v, kv_head, keys, d_v_);
+  }
+
+  void differentiate_tile(const Head& head, const Range& queries, const Range& keys) {
+    load_tile(problem_.q, head, queries, q_);
+    load_tile(problem_.d_o, head, queries, d_o_);
+    multiply_by_transposed(q_, k_, scale_, scores_);
+    multiply_by_transposed(d_o_, v_, 1, d_scores_);
+    for (int64_t row = 0; row < queries.size(); ++row) {
+      const int64_t query = queries.begin + row;
+      auto weights = mask_row(queries, keys, row);
+      weights = (weights - log_sum(head, query)).exp();
+      d_scores_.row(row).array() -= deltas_[row_in_group(head, query)];
+    }
+    d_scores_.array() *= scores_.array();
+    add_transposed_product(scores_, d_o_, 1, d_v_);
+    add_transposed_product(d_scores_, q_, scale_, d_k_);
+    add_product(d_scores_, k_, scale_, d_q_sums(head, queries));
+  }
+
+  const Problem& problem_;
+  float scale_;
+  float* log_sums_ = nullptr;  // [batch, heads, seq]
+  float* d_q_sums_ = nullptr;  // [group, seq, head_dim], for the KV head at hand
+  float* deltas_ = nullptr;    // [group, seq]: O . dO
+  Tile q_;
+  Tile k_;
+  Tile v_;
+  Tile o_;
+  Tile scores_;
+  Tile d_o_;
+  Tile d_k_;
+  Tile d_v_;
+  Tile d_scores_;
+  Eigen::ArrayXf row_max_;
+  Eigen::ArrayXf row_sum_;
+};
+
+class Tiled final : public Implementation {
+ public:
+  std::unique_ptr<Plan> plan(const Problem& problem) override { return std::make_unique<TiledPlan>(problem); }
+};
+
+}  // namespace
+
+std::unique_ptr<Implementation> make_tiled() {
+  return std::make_unique<Tiled>();
+}
+
+}  // namespace attnbench::cpu

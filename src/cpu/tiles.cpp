@@ -1,0 +1,58 @@
+#include "cpu/tiles.hpp"
+
+#include <bit>
+
+#include "cpu/rows.hpp"
+
+namespace attnbench::cpu {
+namespace {
+
+float round_to_tf32(float value) {
+  constexpr uint32_t kDroppedBits = (1U << 13U) - 1;
+  if (std::isnan(value)) return value;
+  return std::bit_cast<float>((std::bit_cast<uint32_t>(value) + kDroppedBits / 2 + 1) & ~kDroppedBits);
+}
+
+}  // namespace
+
+Range seen_keys(const Problem& problem, const Range& queries, const Range& keys) {
+  const int64_t first_diagonal = queries.begin + problem.diagonal();
+  const int64_t last_diagonal = queries.end - 1 + problem.diagonal();
+  Range seen = keys;
+  if (problem.window > 0) {
+    seen.begin = std::clamp(first_diagonal - problem.window + 1, keys.begin, keys.end);
+    seen.end = std::min(seen.end, last_diagonal + problem.window);
+  }
+  if (problem.causal) seen.end = std::min(seen.end, last_diagonal + 1);
+  seen.end = std::max(seen.end, seen.begin);
+  return seen;
+}
+
+void load_tile(const TensorView& view, const Head& head, const Range& tokens, Tile& tile) {
+  tile.resize(tokens.size(), view.head_dim);
+  for (int64_t row = 0; row < tokens.size(); ++row) {
+    read_row(view, {head.batch, head.index, tokens.begin + row}, tile.row(row).data());
+  }
+  if (view.dtype == ATTNBENCH_TF32)
+    std::transform(tile.data(), tile.data() + tile.size(), tile.data(), round_to_tf32);
+}
+
+void store_tile(const TensorView& view, const Head& head, const Range& tokens, const Tile& tile) {
+  for (int64_t row = 0; row < tokens.size(); ++row) {
+    write_row(view, {head.batch, head.index, tokens.begin + row}, tile.row(row).data());
+  }
+}
+
+void multiply_by_transposed(const Tile& a, const Tile& b, float factor, Tile& out) {
+  out.noalias() = factor * a * b.transpose();
+}
+
+void add_product(const Tile& a, const Tile& b, float factor, Eigen::Ref<Tile> out) {
+  out.noalias() += factor * a * b;
+}
+
+void add_transposed_product(const Tile& a, const Tile& b, float factor, Tile& out) {
+  out.noalias() += factor * a.transpose() * b;
+}
+
+}  // namespace attnbench::cpu

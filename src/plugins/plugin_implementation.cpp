@@ -1,0 +1,180 @@
+#include "plugins/plugin_implementation.hpp"
+
+#include <algorithm>
+#include <cstring>
+#include <span>
+#include <utility>
+
+namespace attnbench {
+namespace {
+
+// No device has this much, and sums of such sizes cannot overflow.
+constexpr size_t kMaxBytes = size_t{1} << 60U;
+
+bool has_gaps(const TensorView& view) {
+  return view.tensor.batch_stride != view.heads * view.tokens * view.head_dim;
+}
+
+void require_features(const attnbench_plugin& plugin, const Problem& problem, attnbench_device_kind device) {
+  struct Need {
+    bool needed;
+    attnbench_feature feature;
+    const char* what;
+  };
+  const std::initializer_list<Need> needs = {
+      {device == ATTNBENCH_CUDA, ATTNBENCH_FEATURE_CUDA, "CUDA devices"},
+      {device == ATTNBENCH_CPU, ATTNBENCH_FEATURE_CPU, "the CPU"},
+      {problem.dtype == ATTNBENCH_F16, ATTNBENCH_FEATURE_F16, "f16"},
+      {problem.dtype == ATTNBENCH_BF16, ATTNBENCH_FEATURE_BF16, "bf16"},
+      {problem.dtype == ATTNBENCH_F32, ATTNBENCH_FEATURE_F32, "f32"},
+      {problem.dtype == ATTNBENCH_TF32, ATTNBENCH_FEATURE_TF32, "tf32"},
+      {problem.causal, ATTNBENCH_FEATURE_CAUSAL, "causal masks"},
+      {problem.window > 0, ATTNBENCH_FEATURE_WINDOW, "windows"},
+      {problem.seq != problem.seq_kv, ATTNBENCH_FEATURE_UNEQUAL_LENGTHS, "unequal lengths"},
+      {problem.causal_align == ATTNBENCH_TOP_LEFT, ATTNBENCH_FEATURE_TOP_LEFT, "top-left alignment"},
+      {problem.group() > 1, ATTNBENCH_FEATURE_GROUPED_HEADS, "grouped heads"},
+      {problem.layout != ATTNBENCH_BSHD || has_gaps(problem.k) || has_gaps(problem.v),
+       ATTNBENCH_FEATURE_STRIDES, "layouts other than dense bshd"},
+      {problem.deterministic, ATTNBENCH_FEATURE_DETERMINISTIC, "deterministic results"}};
+  for (const Need& need : needs) {
+    if (need.needed && (plugin.features & need.feature) == 0) {
+      throw UnsupportedError(std::string("the plug-in does not support ") + need.what);
+    }
+  }
+  if (problem.has_backward() && plugin.backward == nullptr) {
+    throw UnsupportedError("the plug-in has no backward pass");
+  }
+}
+
+attnbench_problem to_abi(const Problem& problem) {
+  return {.struct_bytes = sizeof(attnbench_problem),
+          .batch = problem.batch,
+          .heads = problem.heads,
+          .kv_heads = problem.kv_heads,
+          .seq = problem.seq,
+          .seq_kv = problem.seq_kv,
+          .head_dim = problem.head_dim,
+          .window = problem.window,
+          .dtype = problem.dtype,
+          .causal = problem.causal ? 1 : 0,
+          .causal_align = problem.causal_align,
+          .deterministic = problem.deterministic ? 1 : 0,
+          .pass = problem.pass,
+          .layout = problem.layout,
+          .scale = problem.scale,
+          .q = problem.q.tensor,
+          .k = problem.k.tensor,
+          .v = problem.v.tensor,
+          .o = problem.o.tensor,
+          .d_o = problem.d_o.tensor,
+          .d_q = problem.d_q.tensor,
+          .d_k = problem.d_k.tensor,
+          .d_v = problem.d_v.tensor};
+}
+
+// The plug-in may have filled the field without ending it.
+std::string text_of(std::span<const char> field) {
+  return {field.data(), strnlen(field.data(), field.size())};
+}
+
+class PluginPlan final : public Plan {
+ public:
+  PluginPlan(const attnbench_plugin& plugin, const std::string& name, const DeviceHandle& device,
+             const Problem& problem)
+      : plugin_(plugin),
+        problem_(to_abi(problem)),
+        call_{.struct_bytes = sizeof(attnbench_call),
+              .user = plugin.user,
+              .device_kind = device.kind,
+              .device_index = device.index,
+              .stream = device.stream,
+              .problem = &problem_,
+              .name = name.c_str()} {}
+
+  PluginPlan(const PluginPlan&) = delete;
+  PluginPlan& operator=(const PluginPlan&) = delete;
+
+  ~PluginPlan() override {
+    if (plugin_.release != nullptr) plugin_.release(&call_);
+  }
+
+  // Not in the constructor, so that release follows a plan that fails.
+  void plan() {
+    invoke(plugin_.plan, "plan");
+    needs_ = {std::min(call_.saved_bytes, kMaxBytes), std::min(call_.scratch_bytes, kMaxBytes)};
+  }
+
+  MemoryNeeds needs() const override { return needs_; }
+
+  void prepare(const Workspace& workspace) override {
+    call_.saved = workspace.saved;
+    call_.scratch = workspace.scratch;
+    invoke(plugin_.prepare, "prepare");
+  }
+
+  void forward() override { invoke(plugin_.forward, "forward"); }
+  void backward() override { invoke(plugin_.backward, "backward"); }
+  void collect() override { invoke(plugin_.collect, "collect"); }
+
+  size_t own_bytes() const override { return std::min(call_.own_bytes, kMaxBytes); }
+  bool owns_results() const override { return plugin_.collect != nullptr; }
+  std::string variant() const override { return text_of(call_.variant); }
+
+ private:
+  void invoke(attnbench_callback callback, const char* step) {
+    if (callback == nullptr) return;
+    call_.message[0] = '\0';
+    const attnbench_status status = call_guarded(callback, step);
+    if (status == ATTNBENCH_OK) return;
+    const std::string message = text_of(call_.message);
+    const auto message_or = [&](const std::string& fallback) { return message.empty() ? fallback : message; };
+    if (status == ATTNBENCH_UNSUPPORTED) throw UnsupportedError(message_or("the plug-in declined the case"));
+    if (status == ATTNBENCH_OOM) throw OutOfMemoryError(own_bytes(), message_or("out of memory"));
+    throw std::runtime_error(message_or(std::string("the plug-in's ") + step + " failed"));
+  }
+
+  // A plug-in written in C++ may let anything escape.
+  attnbench_status call_guarded(attnbench_callback callback, const char* step) {
+    try {
+      return callback(&call_);
+    } catch (const std::exception&) {
+      throw;
+    } catch (...) {
+      throw std::runtime_error(std::string("the plug-in's ") + step + " threw an exception");
+    }
+  }
+
+  const attnbench_plugin& plugin_;
+  attnbench_problem problem_;
+  attnbench_call call_;
+  MemoryNeeds needs_;
+};
+
+class PluginImplementation final : public Implementation {
+ public:
+  PluginImplementation(const attnbench_plugin& plugin, std::string name, const DeviceHandle& device)
+      : plugin_(plugin), name_(std::move(name)), device_(device) {}
+
+  std::unique_ptr<Plan> plan(const Problem& problem) override {
+    require_features(plugin_, problem, device_.kind);
+    auto plan = std::make_unique<PluginPlan>(plugin_, name_, device_, problem);
+    plan->plan();
+    return plan;
+  }
+
+  bool materialised() const override { return plugin_.materialised != 0; }
+
+ private:
+  attnbench_plugin plugin_;
+  std::string name_;
+  DeviceHandle device_;
+};
+
+}  // namespace
+
+std::unique_ptr<Implementation> make_plugin_implementation(const attnbench_plugin& plugin, std::string name,
+                                                           const DeviceHandle& device) {
+  return std::make_unique<PluginImplementation>(plugin, std::move(name), device);
+}
+
+}  // namespace attnbench

@@ -1,0 +1,11 @@
+attnbench_module(attnbench_worker SOURCES catalogue.cpp channel.cpp devices.cpp worker.cpp
+                 LIBRARIES attnbench_bench attnbench_cpu attnbench_install attnbench_plugins)
+if(ATTNBENCH_CUDA)
+  target_link_libraries(attnbench_worker PRIVATE attnbench_cuda)
+else()
+  target_sources(attnbench_worker PRIVATE without_cuda.cpp)
+endif()
+
+attnbench_private_program(attnbench_worker_host SOURCES host.cpp LIBRARIES attnbench_install)
+set_target_properties(attnbench_worker_host PROPERTIES OUTPUT_NAME attnbench-worker)
+add_dependencies(attnbench_worker_host attnbench_worker)

@@ -1,0 +1,7 @@
+attnbench_module(attnbench_test_misbehaving TEST SOURCES misbehaving.cpp LIBRARIES attnbench_cpu)
+target_include_directories(attnbench_test_misbehaving PRIVATE ${PROJECT_SOURCE_DIR}/tests)
+if(ATTNBENCH_CUDA)
+  target_sources(attnbench_test_misbehaving PRIVATE cuda_backend.cpp)
+  target_link_libraries(attnbench_test_misbehaving PRIVATE attnbench_cuda)
+  target_compile_definitions(attnbench_test_misbehaving PRIVATE ATTNBENCH_CUDA_BACKEND)
+endif()

@@ -1,0 +1,188 @@
+// A plug-in that computes attention and then does what the name it runs under says: --plugin hangs=FILE.
+// Under any other name, such as `correct`, it behaves. "NAME@SEQ" misbehaves only at that seq.
+//
+//   declines, oom     plan says so                   nothing         launches nothing
+//   errors            forward returns an error       nan             writes one NaN
+//   bad-launch        its launch is refused          drops-key       ignores the last key
+//   faults            reads an invalid address       drifts          is wrong from its fourth call on
+//   hangs             never returns                  stale           computes only its first call
+//   slow              takes twice the time           unstable        flips a low bit from call to call
+//   syncs             waits for the device           overruns        writes past the end of O
+//   side-stream       runs on a stream of its own    clobbers-input  writes into K
+//   prints            writes to stdout
+#include <csignal>
+#include <cstdio>
+#include <string>
+#include <thread>
+
+#include "attnbench/plugin.h"
+#include "cpu/implementations.hpp"
+#include "plugins/backend.hpp"
+
+namespace attnbench::testing {
+namespace {
+
+class CpuBackend final : public Backend {
+ public:
+  std::unique_ptr<Implementation> attention(bool /*on_side_stream*/) override { return cpu::make_tiled(); }
+  void fill(void* data, uint8_t value, size_t bytes) override {
+    std::fill_n(static_cast<uint8_t*>(data), bytes, value);
+  }
+  void fault() override { std::raise(SIGSEGV); }
+  void fail_launch() override { throw std::runtime_error("invalid configuration argument"); }
+  void wait() override {}
+};
+
+std::unique_ptr<Backend> backend_for([[maybe_unused]] const attnbench_call& call) {
+#ifdef ATTNBENCH_CUDA_BACKEND
+  if (call.device_kind == ATTNBENCH_CUDA) return make_cuda_backend(call.stream);
+#endif
+  return std::make_unique<CpuBackend>();
+}
+
+Problem problem_of(const attnbench_problem& given) {
+  const auto dtype = static_cast<attnbench_dtype>(given.dtype);
+  const auto by_query = [&](const attnbench_tensor& tensor) {
+    return TensorView{tensor, dtype, given.batch, given.heads, given.seq, given.head_dim};
+  };
+  const auto by_key = [&](const attnbench_tensor& tensor) {
+    return TensorView{tensor, dtype, given.batch, given.kv_heads, given.seq_kv, given.head_dim};
+  };
+  return {.batch = given.batch,
+          .heads = given.heads,
+          .kv_heads = given.kv_heads,
+          .seq = given.seq,
+          .seq_kv = given.seq_kv,
+          .head_dim = given.head_dim,
+          .window = given.window,
+          .dtype = dtype,
+          .causal = given.causal != 0,
+          .causal_align = static_cast<attnbench_align>(given.causal_align),
+          .deterministic = given.deterministic != 0,
+          .pass = static_cast<attnbench_pass>(given.pass),
+          .scale = given.scale,
+          .q = by_query(given.q),
+          .k = by_key(given.k),
+          .v = by_key(given.v),
+          .o = by_query(given.o),
+          .d_o = by_query(given.d_o),
+          .d_q = by_query(given.d_q),
+          .d_k = by_key(given.d_k),
+          .d_v = by_key(given.d_v)};
+}
+
+std::string behaviour_of(const attnbench_call& call) {
+  std::string name = call.name;
+  const size_t at = name.find('@');
+  if (at == std::string::npos) return name;
+  return name.substr(at + 1) == std::to_string(call.problem->seq) ? name.substr(0, at) : "correct";
+}
+
+class Misbehaver {
+ public:
+  explicit Misbehaver(const attnbench_call& call)
+      : behaviour_(behaviour_of(call)), backend_(backend_for(call)), problem_(problem_of(*call.problem)) {
+    if (is("declines")) throw UnsupportedError("declined, as its name asks");
+    if (is("oom")) throw OutOfMemoryError(size_t{1} << 40U);
+    if (is("drops-key") && problem_.seq_kv > 1) --problem_.seq_kv;
+    attention_ = backend_->attention(is("side-stream"));
+    plan_ = attention_->plan(problem_);
+  }
+
+  Plan& plan() { return *plan_; }
+
+  void forward() {
+    ++calls_;
+    if (is("errors")) throw std::runtime_error("failed, as its name asks");
+    if (is("bad-launch")) backend_->fail_launch();
+    if (is("faults")) backend_->fault();
+    while (is("hangs")) std::this_thread::sleep_for(std::chrono::seconds(1));
+    if (is("nothing") || (is("stale") && calls_ > 1)) return;
+    plan_->forward();
+    if (is("slow")) plan_->forward();
+    if (is("syncs")) backend_->wait();
+    if (is("prints")) std::puts("noise from a plug-in");
+    damage();
+  }
+
+ private:
+  bool is(std::string_view behaviour) const { return behaviour_ == behaviour; }
+
+  void damage() {
+    const size_t element = element_bytes(problem_.dtype);
+    const size_t row_bytes = problem_.head_dim * element;
+    std::byte* last_row = row_address(problem_.o, row_at(problem_.o, row_count(problem_.o) - 1));
+    if (is("nan"))
+      backend_->fill(row_address(problem_.o, row_at(problem_.o, row_count(problem_.o) / 2)), 0xFF, element);
+    if (is("drifts") && calls_ > 3) backend_->fill(last_row, 0, row_bytes);
+    if (is("unstable")) backend_->fill(last_row, calls_ % 2, 1);
+    if (is("overruns")) backend_->fill(last_row + row_bytes, 0, element);
+    if (is("clobbers-input")) backend_->fill(problem_.k.tensor.data, 0, row_bytes);
+  }
+
+  std::string behaviour_;
+  std::unique_ptr<Backend> backend_;
+  Problem problem_;
+  std::unique_ptr<Implementation> attention_;
+  std::unique_ptr<Plan> plan_;
+  int64_t calls_ = 0;
+};
+
+Misbehaver& state(const attnbench_call& call) {
+  return *static_cast<Misbehaver*>(call.state);
+}
+
+void plan(attnbench_call& call) {
+  call.state = std::make_unique<Misbehaver>(call).release();
+  call.saved_bytes = state(call).plan().needs().saved_bytes;
+  call.scratch_bytes = state(call).plan().needs().scratch_bytes;
+  std::snprintf(call.variant, sizeof(call.variant), "misbehaving");
+}
+
+void prepare(attnbench_call& call) {
+  state(call).plan().prepare({call.saved, call.scratch});
+}
+
+void forward(attnbench_call& call) {
+  state(call).forward();
+}
+
+void backward(attnbench_call& call) {
+  state(call).plan().backward();
+}
+
+void release(attnbench_call& call) {
+  const std::unique_ptr<Misbehaver> owned(static_cast<Misbehaver*>(call.state));
+}
+
+template <void (*kStep)(attnbench_call&)>
+attnbench_status callback(attnbench_call* call) {
+  try {
+    kStep(*call);
+    return ATTNBENCH_OK;
+  } catch (const OutOfMemoryError& error) {
+    call->own_bytes = error.needed_bytes();
+    return ATTNBENCH_OOM;
+  } catch (const std::exception& error) {
+    std::snprintf(call->message, sizeof(call->message), "%s", error.what());
+    return dynamic_cast<const UnsupportedError*>(&error) != nullptr ? ATTNBENCH_UNSUPPORTED : ATTNBENCH_ERROR;
+  }
+}
+
+constexpr attnbench_plugin kPlugin = {.struct_bytes = sizeof(attnbench_plugin),
+                                      .abi_version = ATTNBENCH_PLUGIN_ABI_VERSION,
+                                      .features = ~uint64_t{0},
+                                      .name = "correct",
+                                      .version = "1.0",
+                                      .plan = callback<plan>,
+                                      .prepare = callback<prepare>,
+                                      .forward = callback<forward>,
+                                      .backward = callback<backward>,
+                                      .release = callback<release>};
+
+}  // namespace
+}  // namespace attnbench::testing
+
+const attnbench_plugin* attnbench_get_plugin() {
+  return &attnbench::testing::kPlugin;
+}
