@@ -50,6 +50,15 @@ constexpr int kCannotExecute = 127;
   _exit(kCannotExecute);
 }
 
+// A kernel that scribbles over the worker's memory or descriptors can make it say anything.
+WorkerProcess::Event decode(const std::string& line) {
+  try {
+    return protocol::decode_reply(line);
+  } catch (const std::runtime_error& error) {
+    return WorkerProcess::Died{fmt::format("sent a garbled reply ({})", error.what()), std::nullopt};
+  }
+}
+
 }  // namespace
 
 WorkerProcess::WorkerProcess(const WorkerCommand& command) {
@@ -89,7 +98,7 @@ WorkerProcess::Event WorkerProcess::receive(Seconds patience, const std::functio
   for (Seconds waited(0);;) {
     throw_if_interrupted();
     if (on_wait) on_wait();
-    if (const auto line = take_line()) return protocol::decode_reply(*line);
+    if (const auto line = take_line()) return decode(*line);
     // A child of the worker may hold the socket open, so its end is no proof of life.
     const std::optional<Died> died = death();
     if (read_some()) continue;

@@ -1,0 +1,96 @@
+"""Ctrl-C, kill -9 and a full disk lose no finished case and leave no worker; --resume finishes the run."""
+
+import contextlib
+import os
+import resource
+import signal
+import subprocess
+from pathlib import Path
+
+import pytest
+from program import CPU, QUICK, attnbench, command, load, misbehaving, refusal, wait_for
+
+SLOW_RUN = f"run {CPU} --seq 1..128 --seconds 0.2 --warmup 1 --no-flush"
+SLOW_ROWS = 16
+
+
+def living_processes():
+    """Each one's parent, by process id."""
+    parents = {}
+    for stat in Path("/proc").glob("[0-9]*/stat"):
+        with contextlib.suppress(OSError):
+            state, parent = stat.read_text().rpartition(")")[2].split()[:2]
+            if state != "Z":
+                parents[int(stat.parent.name)] = int(parent)
+    return parents
+
+
+def stop_when(condition, stop, words, *more):
+    """Signals the run's process group as a terminal does, sees its worker go, and returns its status."""
+    with subprocess.Popen(command(words, *more), stdout=subprocess.DEVNULL, start_new_session=True) as run:
+        wait_for(condition)
+        workers = wait_for(lambda: [pid for pid, parent in living_processes().items() if parent == run.pid])
+        os.killpg(run.pid, stop)
+    wait_for(lambda: living_processes().keys().isdisjoint(workers))
+    return run.returncode
+
+
+STOPS = [(signal.SIGINT, 130), (signal.SIGTERM, 143), (signal.SIGKILL, -signal.SIGKILL)]
+
+
+@pytest.mark.parametrize(("stop", "status"), STOPS)
+def test_a_stopped_run_keeps_its_cases_and_resumes(tmp_path, stop, status):
+    out = tmp_path / "out.json"
+    assert stop_when(out.exists, stop, SLOW_RUN, "-o", out) == status
+    before = load(out)
+    assert before["complete"] is False
+    assert 0 < len(before["results"]) < SLOW_ROWS
+
+    attnbench(SLOW_RUN, "-o", out, "--resume")
+    after = load(out)
+    assert after["complete"] is True
+    assert len(after["results"]) == SLOW_ROWS
+    assert after["results"][: len(before["results"])] == before["results"]
+    assert not (tmp_path / "out.json.journal").exists()
+
+
+@pytest.mark.parametrize(("stop", "status"), STOPS)
+def test_stopping_a_hung_first_case_spares_the_old_file(tmp_path, stop, status):
+    out = tmp_path / "out.json"
+    out.write_text("old")
+    words = f"run {QUICK} --seq 8 --timeout 1000"
+    assert stop_when(lambda: True, stop, words, "-o", out, *misbehaving("hangs")) == status
+    assert out.read_text() == "old"
+
+
+def test_a_full_disk_exits_3_with_the_finished_cases_saved(tmp_path):
+    def small_disk():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (5000, 5000))
+
+    words = f"run {QUICK} --seq 1..128 -o out.json"
+    done = attnbench(words, cwd=tmp_path, preexec_fn=small_disk, status=3)
+    assert "cannot write out.json" in done.stderr
+    assert "naive" in done.stdout
+    before = load(tmp_path / "out.json")
+    assert before["complete"] is False
+
+    saved = int(done.stderr.partition("finished cases saved: ")[2].partition(";")[0])
+    assert f"resuming: {saved} of 8" in attnbench(words, "--resume", cwd=tmp_path).stderr
+    assert load(tmp_path / "out.json")["results"][:2] == before["results"][:2]
+    assert [path.name for path in tmp_path.iterdir()] == ["out.json"]
+
+
+def test_resume_starts_a_missing_run_and_leaves_a_finished_one(tmp_path):
+    words = f"run {QUICK} --seq 8 -o out.json --resume"
+    attnbench(words, *misbehaving("nan"), cwd=tmp_path, status=1)
+    first = load(tmp_path / "out.json")
+    attnbench(words, *misbehaving("nan"), cwd=tmp_path, status=1)
+    assert load(tmp_path / "out.json") == first
+
+
+@pytest.mark.parametrize(("flags", "cause"), [("--seq 9", "case list"), ("--seq 8 --seed 1", "seed")])
+def test_resume_refuses_another_run_and_leaves_its_file(tmp_path, flags, cause):
+    attnbench(f"run {QUICK} --seq 8 -o out.json", cwd=tmp_path)
+    before = (tmp_path / "out.json").read_text()
+    assert cause in refusal(f"run {QUICK} {flags} -o out.json --resume", cwd=tmp_path)
+    assert (tmp_path / "out.json").read_text() == before
