@@ -17,3 +17,4 @@ attnbench_library(
   LIBRARIES attnbench_report attnbench_spec_reader attnbench_supervisor CLI11::CLI11)
 
 attnbench_program(attnbench_cli SOURCES main.cpp LIBRARIES attnbench_commands)
+add_dependencies(attnbench_cli attnbench_worker attnbench_worker_host)
