@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <functional>
+#include <limits>
 #include <map>
 #include <nlohmann/json.hpp>
 #include <set>
@@ -12,6 +13,7 @@
 #include "report/escape.hpp"
 #include "report/figures.hpp"
 #include "results/json.hpp"
+#include "spec/text.hpp"
 
 namespace attnbench {
 namespace {
@@ -88,18 +90,33 @@ std::string subject(const CheckedRow& checked) {
   return fmt::format("{}{}", checked.edge.empty() ? "" : checked.edge + ", ", describe(checked.row.spec));
 }
 
+std::vector<std::string> lines_of(std::string_view text) {
+  std::vector<std::string> lines(1);
+  for (const char c : trim(text)) {
+    if (c == '\n') {
+      lines.emplace_back();
+    } else {
+      lines.back() += c;
+    }
+  }
+  return lines;
+}
+
 Document check_document(const std::string& device, Rows rows) {
   Document document;
   Section limits{.title = "Known limits"};
   for (const CheckedRow& checked : rows) {
     const Row& row = checked.row;
-    const std::string reason(reason_of(row.outcome));
-    if (checked.known_limit)
-      limits.notes.push_back(fmt::format("{} on {}: {}", row.impl, subject(checked), reason));
-    if (!checked.failed()) continue;
+    if (!checked.known_limit && !checked.failed()) continue;
+    std::vector<std::string> lines = lines_of(reason_of(row.outcome));
+    if (checked.known_limit) {
+      limits.notes.push_back(fmt::format("{} on {}: {}", row.impl, subject(checked), lines.front()));
+      continue;
+    }
+    lines.push_back("Repeat: " + checked.repeat);
     document.push_back(
         {.title = fmt::format("FAILED {} ({}): {}", row.impl, status_name(row.outcome), subject(checked)),
-         .notes = {reason, "Repeat: " + checked.repeat}});
+         .notes = lines});
   }
   if (!limits.notes.empty()) document.push_back(limits);
   document.push_back(totals(device, rows));
@@ -156,7 +173,9 @@ std::string check_csv(Rows rows) {
 std::string render_check(const std::string& device, Rows rows, Format format, const Terminal& terminal) {
   if (format == Format::kJson) return check_json(device, rows);
   if (format == Format::kCsv) return check_csv(rows);
-  return write_document(check_document(device, rows), format, terminal);
+  // Unwrapped, so that a command can be copied.
+  return write_document(check_document(device, rows), format,
+                        {terminal.colour, std::numeric_limits<int>::max()});
 }
 
 }  // namespace attnbench

@@ -56,8 +56,9 @@ Sweep resolve(Spec& spec, const Arguments& arguments) {
   const bool baseline_dropped = drops_baseline(spec, flags);
   spec.override_with(flags);
 
-  Sweep sweep{.name = spec.name,
-              .plugins = with_context("--plugin", [&] { return read_plugins(arguments); })};
+  Sweep sweep;
+  sweep.name = spec.name;
+  sweep.plugins = with_context("--plugin", [&] { return read_plugins(arguments); });
   std::vector<std::string> plugin_names;
   for (const Plugin& plugin : sweep.plugins) plugin_names.push_back(plugin.name);
   sweep.settings = resolve_settings(spec, plugin_names);
