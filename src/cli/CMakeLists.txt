@@ -4,6 +4,8 @@ attnbench_library(
           check_report.cpp
           command.cpp
           console.cpp
+          doctor_command.cpp
+          doctor_report.cpp
           format_option.cpp
           listing.cpp
           parser.cpp

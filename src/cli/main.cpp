@@ -27,6 +27,7 @@ ExitCode dispatch(std::vector<std::string> words) {
       run_command(),
       plan_command(),
       check_command(),
+      doctor_command(),
   };
   const auto parsed = parse_command_line(commands, std::move(words));
   if (const auto* invocation = std::get_if<Invocation>(&parsed))
