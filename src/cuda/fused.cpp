@@ -5,8 +5,6 @@
 #include <string_view>
 #include <utility>
 
-#include "attnbench/attention.h"
-
 namespace attnbench::cuda {
 namespace {
 
@@ -17,38 +15,12 @@ void check(attnbench_status status) {
   if (status != ATTNBENCH_OK) throw std::runtime_error(attnbench_last_error());
 }
 
-attnbench_params params_of(const Problem& problem, const char* variant) {
-  return {.struct_bytes = sizeof(attnbench_params),
-          .batch = problem.batch,
-          .heads = problem.heads,
-          .kv_heads = problem.kv_heads,
-          .seq = problem.seq,
-          .seq_kv = problem.seq_kv,
-          .head_dim = problem.head_dim,
-          .window = problem.window,
-          .dtype = problem.dtype,
-          .causal = problem.causal ? 1 : 0,
-          .causal_align = problem.causal_align,
-          .deterministic = problem.deterministic ? 1 : 0,
-          .scale = problem.scale,
-          .variant = variant,
-          .q = problem.q.tensor,
-          .k = problem.k.tensor,
-          .v = problem.v.tensor,
-          .o = problem.o.tensor,
-          .lse = nullptr,
-          .d_o = problem.d_o.tensor,
-          .d_q = problem.d_q.tensor,
-          .d_k = problem.d_k.tensor,
-          .d_v = problem.d_v.tensor};
-}
-
 class FusedPlan final : public Plan {
  public:
   FusedPlan(const Problem& problem, std::string variant, void* stream)
       : problem_(problem),
         requested_variant_(std::move(variant)),
-        params_(params_of(problem, requested_variant_.empty() ? nullptr : requested_variant_.c_str())),
+        params_(fused_params(problem, requested_variant_.empty() ? nullptr : requested_variant_.c_str())),
         stream_(stream) {
     check(attnbench_plan_forward(&params_, &forward_));
     if (problem.has_backward()) check(attnbench_plan_backward(&params_, &backward_));
@@ -99,6 +71,32 @@ class Fused final : public Implementation {
 };
 
 }  // namespace
+
+attnbench_params fused_params(const Problem& problem, const char* variant) {
+  return {.struct_bytes = sizeof(attnbench_params),
+          .batch = problem.batch,
+          .heads = problem.heads,
+          .kv_heads = problem.kv_heads,
+          .seq = problem.seq,
+          .seq_kv = problem.seq_kv,
+          .head_dim = problem.head_dim,
+          .window = problem.window,
+          .dtype = problem.dtype,
+          .causal = problem.causal ? 1 : 0,
+          .causal_align = problem.causal_align,
+          .deterministic = problem.deterministic ? 1 : 0,
+          .scale = problem.scale,
+          .variant = variant,
+          .q = problem.q.tensor,
+          .k = problem.k.tensor,
+          .v = problem.v.tensor,
+          .o = problem.o.tensor,
+          .lse = nullptr,
+          .d_o = problem.d_o.tensor,
+          .d_q = problem.d_q.tensor,
+          .d_k = problem.d_k.tensor,
+          .d_v = problem.d_v.tensor};
+}
 
 std::vector<std::string> fused_names() {
   std::vector<std::string> names = {"fused", "fused:sm80"};

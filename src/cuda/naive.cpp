@@ -35,16 +35,16 @@ class NaivePlan final : public Plan {
   void prepare(const Workspace& workspace) override {
     const NaiveForward products = naive_forward(problem_, workspace);
     void* probabilities = products.scores.out.data;
-    forward_ = {
-        {"QK^T", gemm(products.scores)}, {"softmax", softmax(probabilities)}, {"PV", gemm(products.output)}};
+    forward_ = {Stage{"QK^T", gemm(products.scores)}, Stage{"softmax", softmax(probabilities)},
+                Stage{"PV", gemm(products.output)}};
     if (!problem_.has_backward()) return;
 
     const NaiveBackward gradients = naive_backward(problem_, workspace);
-    backward_ = {{"dV", key_gradient(gradients.d_v, problem_.d_v, gradients.per_query_head)},
-                 {"dP", gemm(gradients.d_p)},
-                 {"dS", softmax_gradient(probabilities, gradients.d_p.out.data)},
-                 {"dQ", gemm(gradients.d_q)},
-                 {"dK", key_gradient(gradients.d_k, problem_.d_k, gradients.per_query_head)}};
+    backward_ = {Stage{"dV", key_gradient(gradients.d_v, problem_.d_v, gradients.per_query_head)},
+                 Stage{"dP", gemm(gradients.d_p)},
+                 Stage{"dS", softmax_gradient(probabilities, gradients.d_p.out.data)},
+                 Stage{"dQ", gemm(gradients.d_q)},
+                 Stage{"dK", key_gradient(gradients.d_k, problem_.d_k, gradients.per_query_head)}};
   }
 
   void forward() override { launch_all(forward_); }

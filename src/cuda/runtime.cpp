@@ -30,7 +30,7 @@ void check(cudaError_t status, std::string_view action) {
       fmt::format("{}: {} ({})", action, cudaGetErrorString(status), cudaGetErrorName(status)));
 }
 
-cudaDeviceProp select_gpu(int index) {
+void require_gpu(int index) {
   int count = 0;
   if (const cudaError_t status = cudaGetDeviceCount(&count); status != cudaSuccess) {
     throw InputError(fmt::format("no GPU: {}. To measure on the CPU, pass --device cpu", why_no_gpu(status)));
@@ -39,6 +39,10 @@ cudaDeviceProp select_gpu(int index) {
     throw InputError(fmt::format("no device cuda:{}: this machine has {} GPU{}, numbered from 0", index,
                                  count, count == 1 ? "" : "s"));
   }
+}
+
+cudaDeviceProp select_gpu(int index) {
+  require_gpu(index);
   check(cudaSetDevice(index), fmt::format("starting cuda:{}", index));
   cudaDeviceProp properties{};
   check(cudaGetDeviceProperties(&properties, index), "reading the GPU's properties");

@@ -13,7 +13,10 @@ namespace attnbench::cuda {
 // Throws "<action>: <CUDA's description>" unless `status` is success.
 void check(cudaError_t status, std::string_view action);
 
-// Makes GPU `index` current and starts its context. Throws InputError with what is missing.
+// Throws InputError with what is missing unless GPU `index` exists. Starts no context.
+void require_gpu(int index);
+
+// Makes GPU `index` current and starts its context. Throws as require_gpu does.
 cudaDeviceProp select_gpu(int index);
 
 // Waits for every stream, and throws a device fault or a failed launch.

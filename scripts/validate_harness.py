@@ -1,0 +1,166 @@
+#!/usr/bin/env python3
+"""Measures, on a GPU, how far attnbench's own timing and its CI gate can be trusted. Prints Markdown.
+
+Needs `attnbench` on PATH, from a tree that holds the GPU tests (`scripts/test` builds them).
+"""
+
+import argparse
+import itertools
+import json
+import shutil
+import statistics
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any
+
+Json = dict[str, Any]
+
+SHORTEST_GATED_MS = 0.1
+SUSTAINED_SHAPES = [
+    "--seq 8k --head-dim 128 --causal false",
+    "--seq 1k --head-dim 64 --causal true",
+]
+
+
+def helper(name: str) -> Path:
+    program = shutil.which("attnbench")
+    if program is None:
+        sys.exit("attnbench is not on PATH")
+    path = Path(program).resolve().parents[1] / "libexec" / name
+    if not path.exists():
+        sys.exit(f"{path} is missing: build the GPU tests")
+    return path
+
+
+def run(flags: str, *more: str) -> Json:
+    command = ["attnbench", "run", "--format", "json", *flags.split(), *more]
+    result: Json = json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
+    return result
+
+
+def rows_of(result: Json, impl: str) -> list[Json]:
+    return [row for row in result["results"] if row["impl"] == impl]
+
+
+def median_ms(row: Json) -> float:
+    return float(row["ms"]["median"])
+
+
+def print_table(header: list[str], rows: Iterable[list[str]]) -> None:
+    for cells in [header, ["---"] * len(header), *rows]:
+        print("| " + " | ".join(cells) + " |")
+    print(flush=True)
+
+
+def compared(label: str, first_ms: float, second_ms: float) -> list[str]:
+    return [label, f"{first_ms:.4g}", f"{second_ms:.4g}", f"{second_ms / first_ms - 1:+.1%}"]
+
+
+def order(_: argparse.Namespace) -> None:
+    """A case must time the same as the first of a run and as the last."""
+    first = run("--sizes vit,small,gpt2 --seconds 0.2")
+    last = run("--sizes gpt2,small,vit --seconds 0.2")
+    rows = [
+        compared(f"`vit`, `{impl}`", median_ms(rows_of(first, impl)[0]), median_ms(rows_of(last, impl)[-1]))
+        for impl in ("naive", "fused")
+    ]
+    print_table(["Case", "Run first, ms", "Run last, ms", "Change"], rows)
+
+
+def cache(_: argparse.Namespace) -> None:
+    """A flush must make the cache cold, and without one a neighbour must not."""
+    decode = "--impls fused --heads 8 --seq 1 --seq-kv 4096 --head-dim 128 --flush-mib 0,auto --seconds 0.2"
+    warm, cold = map(median_ms, rows_of(run(decode), "fused"))
+    print_table(["Case", "Warm, ms", "Cold, ms", "Change"], [compared("decode, 4k keys", warm, cold)])
+    alone, beside = (
+        median_ms(rows_of(run(f"--sizes vit --no-flush --seconds 0.2 --impls {impls}"), "fused")[0])
+        for impls in ("fused", "naive,fused")
+    )
+    print_table(["Case", "Alone, ms", "Beside `naive`, ms", "Change"], [compared("`vit`, warm", alone, beside)])
+
+
+def sustained(_: argparse.Namespace) -> None:
+    """The sustained regime must agree with a plain 5 s loop."""
+    loop = helper("plain_loop")
+    rows = []
+    for shape in SUSTAINED_SHAPES:
+        row = run(f"core --impls fused --baseline fused --regime sustained --samples 4 {shape}")["results"][0]
+        loop_ms = float(subprocess.run([loop, json.dumps(row["case"])], check=True, stdout=subprocess.PIPE).stdout)
+        rows.append(compared(f"`core {shape}`", loop_ms, median_ms(row)))
+    print_table(["Case", "5 s loop, ms", "`sustained`, ms", "Change"], rows)
+
+
+def gate_fails(old: Path, new: Path, *flags: str) -> bool:
+    status = subprocess.run(["attnbench", "diff", old, new, *flags], check=False, stdout=subprocess.DEVNULL).returncode
+    if status not in (0, 1):
+        sys.exit(f"attnbench diff {old} {new} exited with {status}")
+    return status == 1
+
+
+def slowed_run(flags: str) -> Json:
+    """A run in which a slower build has taken `fused`'s place."""
+    result = run(f"{flags} --impls naive,slower", "--plugin", str(helper("libslower_plugin.so")))
+    for row in rows_of(result, "slower"):
+        row["impl"] = "fused"
+    result["settings"]["impls"] = ["naive", "fused"]
+    return result
+
+
+def save(folder: Path, stem: str, results: list[Json]) -> list[Path]:
+    paths = [folder / f"{stem}-{number}.json" for number in range(len(results))]
+    for path, result in zip(paths, results, strict=True):
+        path.write_text(json.dumps(result))
+    return paths
+
+
+def gate(options: argparse.Namespace) -> None:
+    """`diff` must pass equal builds and fail one that is 5% slower."""
+    flags = f"models --seconds {options.seconds}"
+    slowed = [slowed_run(flags) for _ in range(options.slow_runs)]
+    healthy = [run(flags) for _ in range(options.runs)]
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = options.keep or Path(scratch)
+        folder.mkdir(parents=True, exist_ok=True)
+        olds, news = save(folder, "healthy", healthy), save(folder, "slowed", slowed)
+        alarms = [gate_fails(old, new) for old, new in itertools.permutations(olds, 2)]
+        print(f"False alarms: {sum(alarms)} of {len(alarms)} ordered pairs of {len(olds)} runs.\n")
+        rows = []
+        for index, row in enumerate(rows_of(healthy[0], "fused")):
+            before, after = (
+                statistics.median(median_ms(rows_of(result, "fused")[index]) for result in results)
+                for results in (healthy, slowed)
+            )
+            if before > SHORTEST_GATED_MS:
+                selection = ["--sizes", row["size"], "--impls", "fused"]
+                caught = [gate_fails(old, new, *selection) for old, new in itertools.product(olds, news)]
+                rows.append([*compared(f"`{row['size']}`", before, after), f"{sum(caught)} of {len(caught)}"])
+    print_table(["Case", "`fused`, ms", "Slowed, ms", "Change", "Pairs caught"], rows)
+
+
+EXPERIMENTS: dict[str, Callable[[argparse.Namespace], None]] = {
+    "order": order,
+    "cache": cache,
+    "sustained": sustained,
+    "gate": gate,
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("experiments", nargs="+", choices=list(EXPERIMENTS))
+    parser.add_argument("--runs", type=int, default=10, help="gate: runs of the healthy build [10]")
+    parser.add_argument("--slow-runs", type=int, default=3, help="gate: runs of the slowed build [3]")
+    parser.add_argument("--seconds", type=float, default=0.5, help="gate: the budget per case [0.5]")
+    parser.add_argument("--keep", type=Path, metavar="FOLDER", help="gate: keep the result files here")
+    options = parser.parse_args()
+    if options.runs < 2 or options.slow_runs < 1:
+        parser.error("--runs must be at least 2, and --slow-runs at least 1")
+    for name in options.experiments:
+        EXPERIMENTS[name](options)
+
+
+if __name__ == "__main__":
+    main()

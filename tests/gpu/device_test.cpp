@@ -1,0 +1,138 @@
+// The GPU as a Device: memory, the gate, tensor operations and the reference.
+#include <gmock/gmock.h>
+
+#include <cmath>
+#include <numeric>
+
+#include "bench/tensors.hpp"
+#include "cpu/cpu_device.hpp"
+#include "gpu_test.hpp"
+
+namespace attnbench {
+namespace {
+
+using testing::DoubleNear;
+using testing::HasSubstr;
+using testing::Pointwise;
+using testing::ThrowsMessage;
+
+using GpuDevice = GpuTest;
+using GpuTimer = UnsanitizedGpuTest;
+
+std::vector<RowIndex> all_rows(const TensorView& view) {
+  std::vector<RowIndex> rows;
+  for (int64_t row = 0; row < view.batch * view.heads * view.tokens; ++row) {
+    rows.push_back({row / view.tokens / view.heads, row / view.tokens % view.heads, row % view.tokens});
+  }
+  return rows;
+}
+
+void expect_same_reference(Device& gpu, const Case& spec) {
+  SCOPED_TRACE(describe(spec));
+  CpuDevice cpu;
+  const CaseTensors on_gpu(gpu, lay_out(spec));
+  const CaseTensors on_cpu(cpu, lay_out(spec));
+  for (size_t index = 0; index < on_gpu.inputs().size(); ++index) {
+    const Tensor& input = on_gpu.inputs()[index];
+    input.buffer.poison();
+    gpu.fill_normal(input.view, index, 0, 1);
+    gpu.download(on_cpu.inputs()[index].buffer.data(), input.buffer.data(), input.buffer.bytes());
+  }
+  const std::vector<RowIndex> rows = all_rows(on_gpu.problem().q);
+  const QueryReference by_query = gpu.reference_query_rows(on_gpu.problem(), rows);
+  const QueryReference expected_by_query = cpu.reference_query_rows(on_cpu.problem(), rows);
+  EXPECT_THAT(by_query.o, Pointwise(DoubleNear(1e-11), expected_by_query.o));
+  EXPECT_THAT(by_query.d_q, Pointwise(DoubleNear(1e-11), expected_by_query.d_q));
+
+  std::vector<int64_t> keys(static_cast<size_t>(spec.seq_kv));
+  std::iota(keys.begin(), keys.end(), 0);
+  const KeyReference by_key =
+      gpu.reference_key_rows(on_gpu.problem(), spec.batch - 1, spec.kv_heads - 1, keys);
+  const KeyReference expected_by_key =
+      cpu.reference_key_rows(on_cpu.problem(), spec.batch - 1, spec.kv_heads - 1, keys);
+  EXPECT_THAT(by_key.d_k, Pointwise(DoubleNear(1e-11), expected_by_key.d_k));
+  EXPECT_THAT(by_key.d_v, Pointwise(DoubleNear(1e-11), expected_by_key.d_v));
+}
+
+TEST_F(GpuDevice, ReferenceAgreesWithTheCpus) {
+  constexpr Pass kBoth = Pass::kFwdBwd;
+  expect_same_reference(gpu(), {.batch = 2,
+                                .heads = 4,
+                                .kv_heads = 2,
+                                .seq = 9,
+                                .seq_kv = 600,
+                                .head_dim = 24,
+                                .pass = kBoth,
+                                .v_stride_mult = 3});
+  expect_same_reference(gpu(), {.heads = 1,
+                                .kv_heads = 1,
+                                .seq = 300,
+                                .seq_kv = 40,
+                                .head_dim = 63,
+                                .dtype = Dtype::kBf16,
+                                .causal = true,
+                                .pass = kBoth});
+  expect_same_reference(gpu(), {.heads = 3,
+                                .kv_heads = 1,
+                                .seq = 20,
+                                .seq_kv = 31,
+                                .head_dim = 300,
+                                .dtype = Dtype::kF32,
+                                .causal_align = CausalAlign::kTopLeft,
+                                .window = 5,
+                                .pass = kBoth,
+                                .layout = Layout::kBhsd});
+}
+
+TEST_F(GpuDevice, FillsScansAndDigestsAStridedTensor) {
+  const CaseTensors tensors(
+      gpu(), lay_out({.batch = 2, .heads = 3, .kv_heads = 3, .seq_kv = 200, .v_stride_mult = 3}));
+  const Problem& problem = tensors.problem();
+  for (const Tensor& input : tensors.inputs()) input.buffer.poison();
+  gpu().fill_normal(problem.k, 5, 1, 2);
+  gpu().fill_normal(problem.v, 5, 1, 2);
+  const std::vector<float> values = gpu().gather_rows(problem.v, all_rows(problem.v));
+  EXPECT_EQ(values, gpu().gather_rows(problem.k, all_rows(problem.k))) << "values must not depend on strides";
+  const auto count = static_cast<double>(values.size());
+  EXPECT_NEAR(std::accumulate(values.begin(), values.end(), 0.0) / count, 1, 0.05);
+  EXPECT_NEAR(std::inner_product(values.begin(), values.end(), values.begin(), 0.0) / count, 1 + 2 * 2, 0.2);
+  EXPECT_EQ(gpu().find_non_finite(problem.v), std::nullopt) << "the NaN in the gaps is no part of the tensor";
+
+  const std::vector<uint64_t> before = tensors.digests(tensors.inputs());
+  std::vector<float> row(64, 1);
+  row[7] = INFINITY;
+  gpu().scatter_rows(problem.v, std::vector<RowIndex>{{1, 2, 150}}, row);
+  EXPECT_EQ(gpu().find_non_finite(problem.v), ((1 * 3 + 2) * 200 + 150) * 64U + 7);
+  const std::vector<uint64_t> after = tensors.digests(tensors.inputs());
+  EXPECT_EQ(after[1], before[1]);
+  EXPECT_NE(after[2], before[2]);
+}
+
+TEST_F(GpuDevice, AFailedAllocationLeavesNoError) {
+  const size_t too_many_bytes = 2 * gpu().memory().total_bytes;
+  EXPECT_THROW(gpu().allocate(too_many_bytes), OutOfMemoryError);
+  EXPECT_THROW(cuda::allocate_device(too_many_bytes), OutOfMemoryError);
+  EXPECT_NO_THROW(gpu().synchronize());
+  EXPECT_THAT([] { cuda::Gpu(4096); }, ThrowsMessage<InputError>(HasSubstr("cuda:4096")));
+}
+
+TEST_F(GpuTimer, TheGateHoldsWorkUntilTheSampleIsQueued) {
+  const auto launch = [&] { cuda::check(kernels::launch_empty(1, gpu().stream()), "launch"); };
+  gpu().time({.work = launch});
+  cudaError_t state = cudaSuccess;
+  EXPECT_FALSE(
+      gpu()
+          .time({.work = launch, .after = [&] { state = cudaStreamQuery(gpu().stream()); }, .gated = true})
+          .gate_timed_out);
+  EXPECT_EQ(state, cudaErrorNotReady);
+
+  EXPECT_TRUE(gpu().time({.work = [&] { gpu().synchronize(); }, .gated = true}).gate_timed_out);
+
+  EXPECT_THROW(gpu().time({.work = [] { throw std::logic_error("midway"); }, .gated = true}),
+               std::logic_error);
+  gpu().synchronize();
+  EXPECT_FALSE(gpu().time({.work = launch, .gated = true}).gate_timed_out);
+}
+
+}  // namespace
+}  // namespace attnbench

@@ -1,0 +1,53 @@
+// Every implementation against the fp64 reference, through the program.
+#include <fmt/core.h>
+
+#include <filesystem>
+
+#include "gpu_test.hpp"
+
+namespace attnbench {
+namespace {
+
+using Implementations = GpuTest;
+using LargeCases = UnsanitizedGpuTest;
+
+// Unlike `check`, this does not let `unsupported` pass.
+nlohmann::json expect_all_ok(const std::string& flags) {
+  const ProgramResult result = run_attnbench("run --samples 1 --warmup 0 --format json " + flags);
+  EXPECT_EQ(result.exit_code, 0) << flags;
+  nlohmann::json rows = result.rows();
+  for (const nlohmann::json& row : rows) EXPECT_EQ(row["status"], "ok") << row;
+  return rows;
+}
+
+TEST_F(Implementations, PassTheEdgeCasesAndRandomShapes) {
+  const char* selection = under_sanitizer() ? "--small --random 20 --timeout 600" : "--random 100";
+  const ProgramResult result =
+      run_attnbench(fmt::format("check --impls naive,fused,fused:sm80 {}", selection));
+  EXPECT_EQ(result.exit_code, 0) << result.out;
+}
+
+// Between them these reach each way of batching: strided, pointer arrays, stacked groups and misaligned
+// heads.
+TEST_F(LargeCases, NaiveRunsEveryDtypeLayoutAndGrouping) {
+  const nlohmann::json rows = expect_all_ok(
+      "--impls naive --batch 2 --heads 6 --kv-heads 2,6 --seq 1,40 --seq-kv 77 --head-dim 63,64 --layout "
+      "bshd,bhsd "
+      "--dtypes f16,bf16,f32,tf32 --pass fwd+bwd");
+  EXPECT_EQ(rows.size(), 64U);
+}
+
+TEST_F(LargeCases, BreakdownTimesTheBaselinesThreeStages) {
+  const nlohmann::json rows = expect_all_ok("--impls naive --sizes small --breakdown");
+  EXPECT_EQ(rows.at(0).at("stages").size(), 3U);
+}
+
+TEST_F(LargeCases, CudnnRunsMasksGroupsDecodeAndGradients) {
+  if (!std::filesystem::exists(module_path("attnbench_cudnn"))) GTEST_SKIP() << "built without cuDNN";
+  const std::string shape = "--impls cudnn --batch 2 --heads 4 --kv-heads 2 --seq-kv 384 --causal true ";
+  expect_all_ok(shape + "--seq 1,200 --window 0,50");
+  expect_all_ok(shape + "--seq 256 --causal-align top-left --pass fwd+bwd --deterministic false,true");
+}
+
+}  // namespace
+}  // namespace attnbench
