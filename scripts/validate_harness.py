@@ -79,7 +79,9 @@ def cache(_: argparse.Namespace) -> None:
         median_ms(rows_of(run(f"--sizes vit --no-flush --seconds 0.2 --impls {impls}"), "fused")[0])
         for impls in ("fused", "naive,fused")
     )
-    print_table(["Case", "Alone, ms", "Beside `naive`, ms", "Change"], [compared("`vit`, warm", alone, beside)])
+    print_table(
+        ["Case", "Alone, ms", "Beside `naive`, ms", "Change"], [compared("`vit`, warm", alone, beside)]
+    )
 
 
 def sustained(_: argparse.Namespace) -> None:
@@ -88,13 +90,17 @@ def sustained(_: argparse.Namespace) -> None:
     rows = []
     for shape in SUSTAINED_SHAPES:
         row = run(f"core --impls fused --baseline fused --regime sustained --samples 4 {shape}")["results"][0]
-        loop_ms = float(subprocess.run([loop, json.dumps(row["case"])], check=True, stdout=subprocess.PIPE).stdout)
+        loop_ms = float(
+            subprocess.run([loop, json.dumps(row["case"])], check=True, stdout=subprocess.PIPE).stdout
+        )
         rows.append(compared(f"`core {shape}`", loop_ms, median_ms(row)))
     print_table(["Case", "5 s loop, ms", "`sustained`, ms", "Change"], rows)
 
 
 def gate_fails(old: Path, new: Path, *flags: str) -> bool:
-    status = subprocess.run(["attnbench", "diff", old, new, *flags], check=False, stdout=subprocess.DEVNULL).returncode
+    status = subprocess.run(
+        ["attnbench", "diff", old, new, *flags], check=False, stdout=subprocess.DEVNULL
+    ).returncode
     if status not in (0, 1):
         sys.exit(f"attnbench diff {old} {new} exited with {status}")
     return status == 1
