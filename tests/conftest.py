@@ -8,6 +8,8 @@ from dataclasses import dataclass
 
 import pytest
 
+QUICK_JSON = "--samples 2 --warmup 0 --no-flush --format json"
+
 
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") is None:
@@ -37,11 +39,11 @@ def sweep(tmp_path_factory):
     """Runs `attnbench run FLAGS --format json` outside the checkout, hosted by this Python."""
 
     def run(flags, *more, env=None):
-        command = ["attnbench", "run", "--samples", "2", "--format", "json", *flags.split(), *map(str, more)]
+        command = ["attnbench", "run", *QUICK_JSON.split(), *flags.split(), *map(str, more)]
         done = subprocess.run(
             command,
             cwd=tmp_path_factory.mktemp("sweep"),
-            env={**os.environ, "ATTNBENCH_PYTHON": sys.executable, **(env or {})},
+            env={**os.environ, "ATTNBENCH_PYTHON": sys.executable, "OMP_NUM_THREADS": "1", **(env or {})},
             capture_output=True,
             text=True,
             timeout=900,

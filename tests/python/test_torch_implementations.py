@@ -33,9 +33,7 @@ def test_only_the_three_lines_decline_queries_that_see_no_key(sweep, device):
 
 
 def test_peak_bytes_come_from_the_allocator_and_a_limit_gives_an_oom_row(sweep, device):
-    flags = (
-        "--impls torch-naive,torch-flash --heads 2 --seq 512,4096 --dtypes bf16 --no-flush --mem-limit 64MiB"
-    )
+    flags = "--impls torch-naive,torch-flash --heads 2 --seq 512,4096 --dtypes bf16 --mem-limit 64MiB"
     outcome = sweep(f"--device {device} {flags}")
     assert outcome.status == 0, outcome.stderr
     (short, long), flash = outcome.rows("torch-naive"), outcome.rows("torch-flash")

@@ -1,6 +1,7 @@
 """What PyTorch's allocators have to say."""
 
 import itertools
+import os
 import re
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
@@ -38,6 +39,7 @@ def _track_cuda() -> Iterator[Usage]:
 @contextmanager
 def _track_cpu() -> Iterator[Usage]:
     # The CPU allocator keeps no statistics, but reports each allocation and release to the profiler.
+    os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # or it logs an error about finding no GPU
     usage = Usage()
     with torch.autograd.profiler.profile(profile_memory=True, use_kineto=True) as profile:
         yield usage
