@@ -2,6 +2,10 @@ attnbench_library(
   attnbench_report
   SOURCES axis_columns.cpp
           detail_tables.cpp
+          diff_json.cpp
+          diff_junit.cpp
+          diff_report.cpp
+          diff_wording.cpp
           document.cpp
           escape.cpp
           figures.cpp

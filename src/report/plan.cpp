@@ -173,17 +173,13 @@ std::string case_json(const Forecast& forecast, const PlannedCase& planned) {
 
 std::string plan_json(const Forecast& forecast) {
   const SweepPlan& plan = forecast.plan;
-  std::string text = fmt::format(
-      "{{\n \"name\": {},\n \"impls\": {},\n \"memory_bytes\": {:.0f},\n \"memory_assumed\": {},\n"
-      " \"ceilings_assumed\": {},\n \"cases\": [",
-      dump_json(plan.name), dump_json(plan.impls), forecast.memory_bytes, !plan.memory_bytes,
-      forecast.assumes_ceilings);
-  for (const PlannedCase& planned : plan.cases) {
-    text += &planned == plan.cases.data() ? "\n  " : ",\n  ";
-    text += case_json(forecast, planned);
-  }
-  text += "\n ]\n}\n";
-  return text;
+  const Json head = {{"name", plan.name},
+                     {"impls", plan.impls},
+                     {"memory_bytes", plan.memory_bytes.value_or(kAssumedMemoryBytes)},
+                     {"memory_assumed", !plan.memory_bytes},
+                     {"ceilings_assumed", forecast.assumes_ceilings}};
+  return dump_listing(head, "cases", plan.cases.size(),
+                      [&](std::size_t i) { return case_json(forecast, plan.cases[i]); });
 }
 
 }  // namespace

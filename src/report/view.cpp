@@ -82,9 +82,4 @@ View make_view(const ResultFile& file, const ViewOptions& options) {
   return view;
 }
 
-std::string device_label(const Environment& environment) {
-  if (environment.device_kind != "cpu" || environment.device.starts_with("CPU")) return environment.device;
-  return "CPU (" + environment.device + ")";
-}
-
 }  // namespace attnbench

@@ -60,7 +60,4 @@ struct View {
 // The view points into `file`. Slicing the baseline away leaves the others' speed-ups as they were.
 View make_view(const ResultFile& file, const ViewOptions& options);
 
-// The device's model, which says CPU if it is one.
-std::string device_label(const Environment& environment);
-
 }  // namespace attnbench

@@ -29,4 +29,7 @@ struct Environment {
   Ceilings ceilings{};
 };
 
+// The device's model, which says CPU if it is one.
+std::string device_label(const Environment& environment);
+
 }  // namespace attnbench

@@ -2,7 +2,10 @@
 // The readers throw InputError naming the key at fault.
 #pragma once
 
+#include <cstddef>
+#include <functional>
 #include <string>
+#include <string_view>
 
 #include "results/environment.hpp"
 #include "results/row.hpp"
@@ -17,10 +20,11 @@ Row row_from_json(const Json& json);
 Json environment_to_json(const Environment& environment);
 Environment environment_from_json(const Json& json);
 
-// An integer where the count fits one.
-Json flops_to_json(const Case& spec);
-
 // On one line. Unlike Json::dump it replaces invalid UTF-8, which a plug-in's message may hold.
 std::string dump_json(const Json& json);
+
+// The object `head` with a list added, one item a line. No tree of the whole list is ever built.
+std::string dump_listing(const Json& head, std::string_view list_key, std::size_t count,
+                         const std::function<std::string(std::size_t)>& dump_item);
 
 }  // namespace attnbench

@@ -94,18 +94,11 @@ ResultFile file_from_json(const Json& json) {
 }  // namespace
 
 std::string serialize_results(const ResultFile& file) {
-  std::string text = "{\n";
-  const Json header = header_to_json(file);
-  for (const auto& item : header.items())
-    text += fmt::format(" \"{}\": {},\n", item.key(), dump_json(item.value()));
-  text += " \"results\": [";
   const RowIndex index(file.rows);
-  for (const Row& row : file.rows) {
-    text += &row == file.rows.data() ? "\n  " : ",\n  ";
-    text += dump_json(row_to_json(row, index.find_timed(row.spec, file.baseline)));
-  }
-  text += "\n ]\n}\n";
-  return text;
+  return dump_listing(header_to_json(file), "results", file.rows.size(), [&](std::size_t i) {
+    const Row& row = file.rows[i];
+    return dump_json(row_to_json(row, index.find_timed(row.spec, file.baseline)));
+  });
 }
 
 ResultFile parse_results(std::string_view text, std::string_view source) {

@@ -14,6 +14,11 @@ namespace {
 constexpr double kLeastMs = 1e-12;
 constexpr double kMostMs = 1e12;
 
+Json flops_to_json(const Case& spec) {
+  const double count = flops(spec);
+  return count < 0x1p63 ? Json(static_cast<std::int64_t>(count)) : Json(count);
+}
+
 Json band_to_json(const Summary& summary) {
   return {{"median", summary.median}, {"p10", summary.p10}, {"p90", summary.p90}};
 }
@@ -86,11 +91,6 @@ Outcome read_outcome(const Json& json) {
 
 }  // namespace
 
-Json flops_to_json(const Case& spec) {
-  const double count = flops(spec);
-  return count < 0x1p63 ? Json(static_cast<std::int64_t>(count)) : Json(count);
-}
-
 Json row_to_json(const Row& row, const Timed* baseline) {
   Json json;
   json["case"] = case_to_json(row.spec);
@@ -130,10 +130,6 @@ Row row_from_json(const Json& json) {
   read_field(json, "variant", as_text, row.variant);
   read_field(json, "note", as_text, row.note);
   return row;
-}
-
-std::string dump_json(const Json& json) {
-  return json.dump(-1, ' ', false, Json::error_handler_t::replace);
 }
 
 }  // namespace attnbench
