@@ -1,6 +1,11 @@
 attnbench_library(
   attnbench_report
   SOURCES axis_columns.cpp
+          chart/drawing.cpp
+          chart/panel_charts.cpp
+          chart/scale.cpp
+          chart/sheet_charts.cpp
+          chart/svg.cpp
           detail_tables.cpp
           diff_json.cpp
           diff_junit.cpp
@@ -9,15 +14,20 @@ attnbench_library(
           document.cpp
           escape.cpp
           figures.cpp
+          findings.cpp
+          html_writer.cpp
           io_model.cpp
           markdown_writer.cpp
           mean_speedups.cpp
+          page.cpp
           plan.cpp
           render.cpp
           result_csv.cpp
           result_table.cpp
           row_notes.cpp
           run_document.cpp
+          series.cpp
+          stored_report.cpp
           text_writer.cpp
           view.cpp
   LIBRARIES attnbench_results)

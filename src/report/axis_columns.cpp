@@ -8,11 +8,6 @@
 namespace attnbench {
 namespace {
 
-bool is_in_title(const Axis& axis) {
-  return axis.name == "dtype" || axis.name == "causal" || axis.name == "causal_align" ||
-         axis.name == "window" || axis.name == "pass";
-}
-
 // The axis that this one equals unless it is given, if any.
 const Axis* leader_of(const Axis& axis) {
   if (axis.name == "kv_heads") return &axis_named("heads");
@@ -29,6 +24,11 @@ bool has_no_effect(const Axis& axis, const Case& spec) {
 void extend_phrase(std::string& phrase, const std::string& item) {
   if (!phrase.empty()) phrase += ", ";
   phrase += item;
+}
+
+bool is_in_table_title(const Axis& axis) {
+  return axis.name == "dtype" || axis.name == "causal" || axis.name == "causal_align" ||
+         axis.name == "window" || axis.name == "pass";
 }
 
 std::string table_title(const Case& spec) {
@@ -72,7 +72,7 @@ AxisColumns::AxisColumns(std::span<const PlannedCase> cases) {
                !always([&](const PlannedCase& c) { return axis.get(c.spec) == axis.get(first.spec); })) {
       varying_.push_back(&axis);
     } else if (!always([&](const PlannedCase& c) { return has_no_effect(axis, c.spec); })) {
-      add_constant(fmt::format("{} {}", axis.name, axis.text_of(first.spec)), is_in_title(axis));
+      add_constant(fmt::format("{} {}", axis.name, axis.text_of(first.spec)), is_in_table_title(axis));
     }
   }
 }

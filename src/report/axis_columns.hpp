@@ -12,6 +12,7 @@ namespace attnbench {
 
 // "f16, causal, fwd". The cases of one table are those with the same title.
 std::string table_title(const Case& spec);
+bool is_in_table_title(const Axis& axis);
 
 // The positions of each table's cases, with tables and cases in the order that they first appear.
 std::vector<std::vector<std::size_t>> split_into_tables(std::span<const PlannedCase> cases);

@@ -2,13 +2,17 @@
 
 namespace attnbench {
 
-std::vector<ColumnGroup> column_groups(const Section& section) {
-  std::vector<ColumnGroup> groups;
-  for (std::size_t i = 0; i < section.columns.size(); ++i) {
-    if (i == 0 || section.columns[i].group != section.columns[i - 1].group) groups.push_back({.first = i});
-    ++groups.back().count;
+std::vector<Cells> heading_rows(const Section& section) {
+  Cells groups;
+  Cells names;
+  for (const Column& column : section.columns) {
+    if (groups.empty() || groups.back().text != column.group)
+      groups.push_back({.text = column.group, .span = 0});
+    ++groups.back().span;
+    names.push_back({column.name});
   }
-  return groups;
+  if (groups.size() == 1 && groups.front().text.empty()) return {names};
+  return {groups, names};
 }
 
 std::string write_document(const Document& document, Format format, const Terminal& terminal) {

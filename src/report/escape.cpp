@@ -8,6 +8,10 @@
 namespace attnbench {
 namespace {
 
+bool starts_character(char byte) {
+  return (static_cast<unsigned char>(byte) & 0xC0U) != 0x80U;
+}
+
 bool is_word_character(std::string_view text, std::size_t index) {
   return index < text.size() && std::isalnum(static_cast<unsigned char>(text[index])) != 0;
 }
@@ -54,6 +58,18 @@ std::string one_line(std::string_view text) {
   std::ranges::replace_if(
       line, [](char c) { return c == '\n' || c == '\r' || c == '\t'; }, ' ');
   return printable(line);
+}
+
+std::size_t text_width(std::string_view utf8) {
+  return std::ranges::count_if(utf8, starts_character);
+}
+
+std::string shortened(std::string_view text, std::size_t most) {
+  std::string line = one_line(text);
+  if (text_width(line) <= most) return line;
+  std::size_t end = most - 3;
+  while (!starts_character(line[end])) --end;
+  return line.substr(0, end) + "...";
 }
 
 std::string escape_xml(std::string_view text) {

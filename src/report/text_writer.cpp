@@ -20,28 +20,8 @@ struct Spacing {
 // A table takes the first of these that fits.
 constexpr std::array<Spacing, 3> kSpacings = {{{"  ", " | "}, {" ", " | "}, {" ", "  "}}};
 
-std::size_t width_of(std::string_view utf8) {
-  return std::ranges::count_if(utf8, [](char c) { return (static_cast<unsigned char>(c) & 0xC0U) != 0x80U; });
-}
-
 std::string styled(const std::string& text, std::string_view code, bool colour) {
   return colour && !code.empty() ? std::string(code) + text + std::string(kReset) : text;
-}
-
-// Empty if no column has a group.
-Cells group_headings(const Section& section) {
-  if (std::ranges::all_of(section.columns, &std::string::empty, &Column::group)) return {};
-  Cells cells;
-  for (const auto& [first, count] : column_groups(section)) {
-    cells.push_back({.text = section.columns[first].group, .span = count});
-  }
-  return cells;
-}
-
-Cells column_headings(const Section& section) {
-  Cells cells;
-  for (const Column& column : section.columns) cells.push_back({column.name});
-  return cells;
 }
 
 // The widths of a table's columns at one spacing.
@@ -51,8 +31,7 @@ class Grid {
       : columns_(&section.columns), spacing_(spacing), widths_(section.columns.size()) {
     // Spanning cells go last, since they need room only if the others leave too little.
     for (const bool spanning : {false, true}) {
-      make_room(column_headings(section), spanning);
-      make_room(group_headings(section), spanning);
+      for (const Cells& row : heading_rows(section)) make_room(row, spanning);
       for (const Cells& row : section.rows) make_room(row, spanning);
     }
   }
@@ -64,7 +43,7 @@ class Grid {
     std::size_t column = 0;
     for (const Cell& cell : cells) {
       const std::string content = one_line(cell.text);
-      const std::size_t padding = span_width(column, cell.span) - width_of(content);
+      const std::size_t padding = span_width(column, cell.span) - text_width(content);
       const bool left = cell.span > 1 || (*columns_)[column].align == Align::kLeft;
       if (column > 0) text += gap_before(column);
       text.append(left ? 0 : padding, ' ');
@@ -94,7 +73,7 @@ class Grid {
     for (const Cell& cell : cells) {
       if ((cell.span > 1) == spanning) {
         const std::size_t room = span_width(column, cell.span);
-        widths_[column] += std::max(width_of(one_line(cell.text)), room) - room;
+        widths_[column] += std::max(text_width(one_line(cell.text)), room) - room;
       }
       column += cell.span;
     }
@@ -120,12 +99,12 @@ std::string wrapped(std::string_view raw, std::size_t width) {
   for (std::size_t start = 0; start < text.size();) {
     const std::size_t end = std::min(text.find(' ', start + 1), text.size());
     const std::string_view word = std::string_view(text).substr(start, end - start);
-    if (used > 0 && used + width_of(word) > width) {
+    if (used > 0 && used + text_width(word) > width) {
       result += "\n ";
       used = 1;
     }
     result += word;
-    used += width_of(word);
+    used += text_width(word);
     start = end;
   }
   return result;
@@ -133,8 +112,7 @@ std::string wrapped(std::string_view raw, std::size_t width) {
 
 void write_table(std::string& text, const Section& section, const Terminal& terminal) {
   const Grid grid = roomiest_grid(section, terminal.width);
-  if (const Cells groups = group_headings(section); !groups.empty()) text += grid.line(groups, false);
-  text += grid.line(column_headings(section), false);
+  for (const Cells& row : heading_rows(section)) text += grid.line(row, false);
   text += std::string(grid.width(), '-') + '\n';
   for (const Cells& row : section.rows) text += grid.line(row, terminal.colour);
 }

@@ -34,7 +34,7 @@ std::vector<const Row*> kept_rows_by_impl(const ResultFile& file, const Filter& 
   for (const std::string& impl : file.settings.impls) ranks.try_emplace(impl, ranks.size());
   std::multimap<std::size_t, const Row*> ranked;
   for (const Row& row : file.rows) {
-    if (!filter.keeps_impl(row.impl) || !filter.keeps_case(row.spec, row.origin)) continue;
+    if (!is_kept(filter, row)) continue;
     ranked.emplace(ranks.try_emplace(row.impl, ranks.size()).first->second, &row);
   }
   std::vector<const Row*> rows;
@@ -77,7 +77,9 @@ View make_view(const ResultFile& file, const ViewOptions& options) {
   }
   for (const std::vector<std::size_t>& table : split_into_tables(cases)) {
     Sheet& sheet = view.sheets.emplace_back(Sheet{table_title(cases[table.front()].spec)});
-    for (const std::size_t i : table) sheet.cases.push_back({cases[i], std::move(readings_by_case[i])});
+    for (const std::size_t i : table)
+      sheet.cases.push_back(
+          {cases[i], std::move(readings_by_case[i]), index.find(cases[i].spec, view.baseline)});
   }
   return view;
 }

@@ -36,6 +36,7 @@ struct Reading {
 struct CaseView {
   PlannedCase planned;
   std::vector<Reading> readings{};  // in the order of View::impls
+  const Row* baseline = nullptr;    // even if it was sliced away
 
   // Null if the case has no row of `impl`.
   [[nodiscard]] const Reading* find(std::string_view impl) const;

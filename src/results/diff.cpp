@@ -68,8 +68,8 @@ std::vector<Comparison> match_rows(const ResultFile& old_file, const ResultFile&
   return pairs;
 }
 
-bool is_kept(const Filter& filter, const Row* row) {
-  return row != nullptr && filter.keeps_impl(row->impl) && filter.keeps_case(row->spec, row->origin);
+bool is_sliced_away(const Filter& filter, const Comparison& pair) {
+  return !is_kept(filter, pair.row()) && (pair.old_row == nullptr || !is_kept(filter, *pair.old_row));
 }
 
 std::optional<double> median_ms(const Row* row) {
@@ -178,9 +178,8 @@ Diff diff_results(const ResultFile& old_file, const ResultFile& new_file, const 
 
   const Indexes indexes{RowIndex(old_file.rows), RowIndex(new_file.rows)};
   diff.rows = match_rows(old_file, new_file, indexes, options.impls);
-  diff.sliced_count = std::erase_if(diff.rows, [&](const Comparison& pair) {
-    return !is_kept(options.filter, pair.old_row) && !is_kept(options.filter, pair.new_row);
-  });
+  diff.sliced_count =
+      std::erase_if(diff.rows, [&](const Comparison& pair) { return is_sliced_away(options.filter, pair); });
   for (Comparison& pair : diff.rows) {
     pair.verdict = judge(pair, diff, indexes);
     pair.fails = fails(pair.verdict, options);

@@ -27,4 +27,8 @@ bool is_failure(const Outcome& outcome) {
          std::holds_alternative<TimedOut>(outcome);
 }
 
+bool is_kept(const Filter& filter, const Row& row) {
+  return filter.keeps_impl(row.impl) && filter.keeps_case(row.spec, row.origin);
+}
+
 }  // namespace attnbench

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "spec/case.hpp"
+#include "spec/filter.hpp"
 
 namespace attnbench {
 
@@ -76,5 +77,7 @@ std::string_view reason_of(const Outcome& outcome);
 
 // True for `wrong`, `crashed` and `timeout`: the statuses that make a command exit 1.
 bool is_failure(const Outcome& outcome);
+
+bool is_kept(const Filter& filter, const Row& row);
 
 }  // namespace attnbench

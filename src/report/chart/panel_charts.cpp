@@ -1,0 +1,213 @@
+#include "report/chart/panel_charts.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <functional>
+#include <set>
+
+#include "report/axis_columns.hpp"
+#include "report/figures.hpp"
+#include "report/io_model.hpp"
+
+namespace attnbench {
+namespace {
+
+// Beyond this spread, a linear axis would flatten the small speed-ups.
+constexpr double kMostLinearSpread = 20;
+
+// Gives a reading's y, band and tooltip, or nothing if it has no point. Its x is the length, unless set.
+using Plot = std::function<std::optional<ChartPoint>(const Reading&)>;
+
+// A line breaks at a length that has no point.
+void add_series_traces(Chart& chart, const Panel& panel, const Series& series, const std::string& impl,
+                       Pen pen, const Plot& plot) {
+  bool is_open = false;
+  for (const CaseView* c : series.cases) {
+    const Reading* reading = c->find(impl);
+    std::optional<ChartPoint> point = reading != nullptr ? plot(*reading) : std::nullopt;
+    if (point) {
+      if (point->x == 0) point->x = static_cast<double>(panel.all.length_of(c->planned.spec));
+      point->tooltip = fmt::format("{}: {} ({})", impl, point->tooltip, describe(c->planned.spec));
+      if (!is_open) chart.traces.push_back({.pen = pen, .is_joined = !pen.is_cross});
+      chart.traces.back().points.push_back(std::move(*point));
+    }
+    is_open = point.has_value();
+  }
+}
+
+void add_traces(Chart& chart, const Panel& panel, const Plot& plot, bool as_crosses = false) {
+  for (std::size_t colour = 0; colour < panel.view.impls.size(); ++colour) {
+    for (std::size_t style = 0; style < panel.series.size(); ++style) {
+      add_series_traces(chart, panel, panel.series[style], panel.view.impls[colour],
+                        {colour, style, as_crosses}, plot);
+    }
+  }
+}
+
+void add_legend(Chart& chart, const Panel& panel) {
+  std::set<std::size_t> colours;
+  for (const Trace& trace : chart.traces) colours.insert(trace.pen.colour.value_or(0));
+  for (const std::size_t colour : colours)
+    chart.legend.push_back({{.colour = colour}, panel.view.impls[colour]});
+  for (std::size_t style = 0; style < panel.series.size(); ++style) {
+    if (!panel.series[style].label.empty())
+      chart.legend.push_back({{.style = style}, panel.series[style].label});
+  }
+}
+
+std::vector<double> lengths_of(const Panel& panel) {
+  std::vector<double> lengths;
+  for (const Series& series : panel.series) {
+    for (const CaseView* c : series.cases)
+      lengths.push_back(static_cast<double>(panel.all.length_of(c->planned.spec)));
+  }
+  return lengths;
+}
+
+Chart start_chart(const Panel& panel, std::string_view quantity, const Plot& plot) {
+  Chart chart{.title = fmt::format("{}: {}", quantity, panel.sheet.title),
+              .subtitle = device_label(panel.view.file->environment),
+              .x_label = std::string(panel.all.length_name()),
+              .x = length_scale(lengths_of(panel))};
+  if (!panel.all.constants.empty()) extend_phrase(chart.subtitle, panel.all.constants);
+  if (panel.all.batch_follows_length) chart.x_label += " (batch = tokens / seq changes along each line)";
+  add_traces(chart, panel, plot);
+  return chart;
+}
+
+void add_level(Chart& chart, double y, std::string label) {
+  chart.guides.push_back({{{chart.x.low, y}, {chart.x.high, y}}, std::move(label)});
+}
+
+std::vector<double> y_values(const Chart& chart) {
+  std::vector<double> values;
+  for (const Trace& trace : chart.traces) {
+    for (const ChartPoint& point : trace.points) {
+      values.push_back(point.y);
+      if (point.band) values.insert(values.end(), {point.band->low, point.band->high});
+    }
+  }
+  for (const Guide& guide : chart.guides) values.push_back(guide.points.back().y);
+  return values;
+}
+
+std::optional<ChartPoint> banded_point(const std::optional<Banded>& figure, std::string_view unit) {
+  if (!figure) return std::nullopt;
+  return ChartPoint{
+      .y = figure->value, .band = figure->band, .tooltip = format_figure(figure->value) + std::string(unit)};
+}
+
+std::optional<ChartPoint> tflops_point(const Reading& reading) {
+  if (!reading.ms) return std::nullopt;
+  const Case& spec = reading.row->spec;
+  Banded rate{tflops(spec, reading.ms->value)};
+  if (const auto& band = reading.ms->band) rate.band = {tflops(spec, band->high), tflops(spec, band->low)};
+  return banded_point(rate, " TFLOP/s");
+}
+
+std::optional<ChartPoint> byte_point(std::int64_t bytes, std::string_view prefix) {
+  if (bytes == 0) return std::nullopt;
+  const auto y = static_cast<double>(bytes);
+  return ChartPoint{.y = y, .tooltip = std::string(prefix) + format_size(y)};
+}
+
+std::optional<Roof> roof_of(const Panel& panel) {
+  return roof_for(panel.view.file->environment.ceilings, panel.sheet.cases.front().planned.spec.dtype);
+}
+
+std::optional<Wall> first_oom_wall(const Chart& chart, const View& view) {
+  std::optional<Wall> wall;
+  for (const Trace& trace : chart.traces) {
+    const double x = trace.points.front().x;
+    const std::size_t colour = trace.pen.colour.value_or(0);
+    if (trace.pen.is_cross && (!wall || x < wall->x)) wall = {x, colour, "first OOM: " + view.impls[colour]};
+  }
+  return wall;
+}
+
+}  // namespace
+
+Chart time_chart(const Panel& panel) {
+  Chart chart =
+      start_chart(panel, panel.view.statistic == Statistic::kMin ? "Minimum time in ms" : "Time in ms",
+                  [](const Reading& reading) { return banded_point(reading.ms, " ms"); });
+  chart.y = decade_scale(y_values(chart));
+  add_legend(chart, panel);
+  return chart;
+}
+
+Chart tflops_chart(const Panel& panel) {
+  Chart chart = start_chart(panel, "TFLOP/s", tflops_point);
+  if (const auto roof = roof_of(panel)) add_level(chart, roof->gemm_tflops, "measured GEMM");
+  std::vector<double> values = y_values(chart);
+  values.push_back(0);
+  chart.y = linear_scale(values);
+  add_legend(chart, panel);
+  return chart;
+}
+
+Chart speedup_chart(const Panel& panel) {
+  const std::string& baseline = panel.view.baseline;
+  Chart chart = start_chart(panel, "Speed-up over " + baseline, [&](const Reading& reading) {
+    return reading.row->impl == baseline ? std::nullopt : banded_point(reading.speedup, "x");
+  });
+  add_level(chart, 1, baseline);
+  const std::vector<double> values = y_values(chart);
+  const auto [least, most] = std::ranges::minmax(values);
+  chart.y = most / least > kMostLinearSpread ? decade_scale(values) : linear_scale(values);
+  for (Tick& tick : chart.y.ticks) tick.label += 'x';
+  add_legend(chart, panel);
+  return chart;
+}
+
+Chart memory_chart(const Panel& panel) {
+  Chart chart = start_chart(panel, "Peak memory", [](const Reading& reading) {
+    return byte_point(reading.ms ? reading.row->timed()->peak_bytes : 0, "");
+  });
+  const Plot needs = [](const Reading& reading) {
+    const auto* oom = std::get_if<OutOfMemory>(&reading.row->outcome);
+    return byte_point(oom != nullptr ? oom->needed_bytes : 0, "OOM, needs ");
+  };
+  add_traces(chart, panel, needs, true);
+  chart.wall = first_oom_wall(chart, panel.view);
+  const ResultFile& file = *panel.view.file;
+  if (const auto capacity =
+          static_cast<double>(file.settings.mem_limit_bytes.value_or(file.environment.memory_bytes));
+      capacity > 0) {
+    add_level(chart, capacity, format_size(capacity) + " available");
+  }
+  chart.y = byte_scale(y_values(chart));
+  add_legend(chart, panel);
+  if (chart.wall) chart.legend.push_back({{.is_cross = true}, "OOM, at the bytes needed"});
+  return chart;
+}
+
+Chart roofline_chart(const Panel& panel) {
+  std::vector<double> intensities;
+  Chart chart = start_chart(panel, "Roofline in TFLOP/s", [&](const Reading& reading) {
+    std::optional<ChartPoint> point = tflops_point(reading);
+    if (point)
+      point->x =
+          intensities.emplace_back(arithmetic_intensity(reading.row->spec, scores_of(reading.row->impl)));
+    return point;
+  });
+  for (Trace& trace : chart.traces) trace.is_joined = false;
+  const auto roof = roof_of(panel);
+  if (roof) intensities.insert(intensities.end(), {roof->ridge() / 2, roof->ridge() * 2});
+  chart.x = decade_scale(intensities);
+  chart.x_label =
+      roof ? "FLOP per modelled HBM byte" : "FLOP per modelled HBM byte (no ceilings were measured)";
+  std::vector<double> values = y_values(chart);
+  if (roof) {
+    const double top = roof->gemm_tflops;
+    const ChartPoint foot{chart.x.low, top * chart.x.low / roof->ridge()};
+    chart.guides.push_back({{foot, {roof->ridge(), top}, {chart.x.high, top}}, describe(*roof)});
+    values.insert(values.end(), {foot.y, top * 1.3});
+  }
+  chart.y = decade_scale(values);
+  add_legend(chart, panel);
+  return chart;
+}
+
+}  // namespace attnbench

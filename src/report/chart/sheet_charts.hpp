@@ -1,0 +1,39 @@
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <string_view>
+#include <vector>
+
+#include "report/chart/chart.hpp"
+#include "report/view.hpp"
+
+namespace attnbench {
+
+enum class ChartKind : std::uint8_t { kTime, kTflops, kSpeedup, kMemory, kRoofline };
+
+// In the order of ChartKind.
+inline constexpr std::array<std::string_view, 5> kChartNames = {"time", "tflops", "speedup", "memory",
+                                                                "roofline"};
+
+// Draws a view's sheets one after another, up to a number of charts that a browser can still show.
+class ChartMaker {
+ public:
+  ChartMaker(const View& view, std::span<const ChartKind> kinds) : view_(&view), kinds_(kinds) {}
+
+  // Series that would crowd one chart are spread over several. A chart with nothing to show is left out.
+  std::vector<Chart> charts_of(const Sheet& sheet);
+
+  // Says so if the limit was reached, and is otherwise empty.
+  [[nodiscard]] std::string omission_note() const;
+
+ private:
+  const View* view_;
+  std::span<const ChartKind> kinds_;
+  std::size_t made_count_ = 0;
+  bool has_omitted_ = false;
+};
+
+}  // namespace attnbench

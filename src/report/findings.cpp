@@ -1,0 +1,98 @@
+#include "report/findings.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <map>
+
+#include "report/figures.hpp"
+#include "report/series.hpp"
+
+namespace attnbench {
+namespace {
+
+bool is_oom(const Row* row) {
+  return row != nullptr && std::holds_alternative<OutOfMemory>(row->outcome);
+}
+
+// How one implementation fares as the length rises.
+struct Standing {
+  std::string_view impl;
+  const CaseView* wins_from = nullptr;  // it wins here, and at every longer length that was judged
+  bool ever_wins = false;
+  double best_speedup = 0;
+
+  void record(const CaseView& c, const Reading& reading) {
+    if (reading.speedup) best_speedup = std::max(best_speedup, reading.speedup->value);
+    const auto& speedup = reading.speedup;
+    const bool wins = !speedup || (speedup->band ? speedup->band->low : speedup->value) > 1;
+    ever_wins = ever_wins || wins;
+    if (!wins || wins_from == nullptr) wins_from = wins ? &c : nullptr;
+  }
+};
+
+std::vector<Standing> standings_in(const Series& series, std::string_view baseline) {
+  std::vector<Standing> standings;
+  std::map<std::string_view, std::size_t> positions;
+  for (const CaseView* c : series.cases) {
+    for (const Reading& reading : c->readings) {
+      const bool is_judged = reading.speedup || (reading.ms && is_oom(c->baseline));
+      if (!is_judged || reading.row->impl == baseline) continue;
+      const auto [entry, is_new] = positions.try_emplace(reading.row->impl, standings.size());
+      if (is_new) standings.push_back({reading.row->impl});
+      standings[entry->second].record(*c, reading);
+    }
+  }
+  return standings;
+}
+
+std::string length_words(const SheetSeries& all, const CaseView& c) {
+  return fmt::format("{} {}", all.length_name(), all.length_of(c.planned.spec));
+}
+
+Cells standing_cells(const SheetSeries& all, const Standing& standing) {
+  const Cell start = standing.wins_from != nullptr
+                         ? Cell{length_words(all, *standing.wins_from), Tone::kGood}
+                         : Cell{standing.ever_wins ? "only in places" : "never", Tone::kWarning};
+  return {{std::string(standing.impl)},
+          start,
+          {standing.best_speedup > 0 ? format_ratio(standing.best_speedup) + "x" : "-"}};
+}
+
+void add_series_rows(Section& section, const View& view, const Sheet& sheet, const SheetSeries& all,
+                     const Series& series) {
+  const auto oom = std::ranges::find_if(series.cases, is_oom, &CaseView::baseline);
+  const bool has_oom = oom != series.cases.end();
+  std::vector<Cells> rows;
+  for (const Standing& standing : standings_in(series, view.baseline))
+    rows.push_back(standing_cells(all, standing));
+  if (rows.empty() && has_oom) rows.push_back({{"-"}, {"-"}, {"-"}});
+  for (Cells& row : rows) {
+    row.insert(row.begin(), {series.label.empty() ? sheet.title : sheet.title + "; " + series.label});
+    row.push_back(has_oom ? Cell{length_words(all, **oom), Tone::kWarning} : Cell{"none", Tone::kFaint});
+  }
+  append(section.rows, std::move(rows));
+}
+
+}  // namespace
+
+std::optional<Section> findings_table(const View& view) {
+  Section section{.title = "Summary",
+                  .captions = {fmt::format(
+                      "A win is a speed-up whose whole band is above 1, or a time where {} is out of "
+                      "memory.",
+                      view.baseline)},
+                  .columns = {{"cases", Align::kLeft},
+                              {"impl", Align::kLeft},
+                              {"wins from", Align::kLeft},
+                              {"best speed-up"},
+                              {"first OOM of " + view.baseline, Align::kLeft}}};
+  for (const Sheet& sheet : view.sheets) {
+    const SheetSeries all = split_into_series(sheet);
+    for (const Series& series : all.series) add_series_rows(section, view, sheet, all, series);
+  }
+  if (section.rows.empty()) return std::nullopt;
+  return section;
+}
+
+}  // namespace attnbench

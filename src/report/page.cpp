@@ -1,0 +1,115 @@
+#include "report/page.hpp"
+
+#include <fmt/core.h>
+
+#include "report/chart/svg.hpp"
+#include "report/detail_tables.hpp"
+#include "report/escape.hpp"
+#include "report/figures.hpp"
+#include "report/findings.hpp"
+#include "report/mean_speedups.hpp"
+#include "report/run_document.hpp"
+
+namespace attnbench {
+namespace {
+
+constexpr std::string_view kHead = R"(<!DOCTYPE html>
+<html lang="en">
+<head>
+<meta charset="utf-8">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
+)";
+
+constexpr std::string_view kPageStyles = R"(
+:root{color-scheme:light dark;--paper:#fff;--ink:#1f2328;--faint:#57606a;--rule:#d8dee4;--hover:#f3f5f7;
+--good:#11733a;--bad:#cf222e;--warning:#8a5c00}
+@media (prefers-color-scheme:dark){:root{--paper:#0d1117;--ink:#e6edf3;--faint:#9ea7b3;--rule:#2b323c;--hover:#171d26;
+--good:#4ac26b;--bad:#ff7b72;--warning:#e3b341}}
+body{max-width:1180px;margin:0 auto;padding:24px 20px 64px;background:var(--paper);color:var(--ink);
+font:15px/1.5 system-ui,-apple-system,"Segoe UI","Liberation Sans",Arial,sans-serif;overflow-wrap:anywhere}
+h1{margin:0;font-size:28px}
+h2{margin:44px 0 16px;padding-bottom:6px;border-bottom:1px solid var(--rule);font-size:21px}
+h3{margin:28px 0 2px;font-size:16px}
+p{margin:4px 0;color:var(--faint);font-size:14px}
+.alert{margin:12px 0;padding:8px 12px;border-left:4px solid var(--warning);background:var(--hover);color:var(--ink)}
+.charts{display:grid;grid-template-columns:repeat(auto-fill,minmax(min(100%,460px),1fr));gap:16px}
+.charts>svg{box-sizing:border-box;width:100%;border:1px solid var(--rule);border-radius:8px}
+.scroll{margin:10px 0;overflow-x:auto}
+table{border-collapse:collapse;font-size:13.5px;font-variant-numeric:tabular-nums}
+th,td{padding:3px 10px;text-align:right;white-space:nowrap}
+thead tr:last-child th,td{border-bottom:1px solid var(--rule)}
+tbody tr:hover{background:var(--hover)}
+.left{text-align:left}.edge{border-left:1px solid var(--rule)}
+.good{color:var(--good)}.bad{color:var(--bad);font-weight:600}.warning{color:var(--warning)}.faint{color:var(--faint)}
+)";
+
+Section environment_table(const ResultFile& file) {
+  const Environment& environment = file.environment;
+  Section section{.title = "Environment", .columns = {{"item", Align::kLeft}, {"value", Align::kLeft}}};
+  const auto add = [&](const std::string& item, const std::string& value) {
+    if (!value.empty()) section.rows.push_back({{item, Tone::kFaint}, {value}});
+  };
+  const auto size = [](std::int64_t bytes) {
+    return bytes > 0 ? format_size(static_cast<double>(bytes)) : "";
+  };
+  add("device", device_label(environment));
+  add("compute capability", environment.compute_capability);
+  add("memory", size(environment.memory_bytes));
+  add("memory limit", size(file.settings.mem_limit_bytes.value_or(0)));
+  add("L2 cache", size(environment.l2_bytes));
+  add("power limit", environment.power_limit_w > 0 ? format_figure(environment.power_limit_w) + " W" : "");
+  for (const auto& [name, version] : environment.versions) add(name, version);
+  add("commit", environment.commit);
+  add("program hash", environment.program_hash);
+  for (const auto& [name, hash] : environment.plugin_hashes) add("hash of " + name, hash);
+  add("host", environment.host);
+  return section;
+}
+
+std::string alert(const std::string& text) {
+  return text.empty() ? "" : "<p class=\"alert\">" + escape_xml(text) + "</p>\n";
+}
+
+std::string overview(const View& view, const std::string& title) {
+  const ResultFile& file = *view.file;
+  std::string html =
+      fmt::format("<h1>{}</h1>\n<p>{}</p>\n", title,
+                  escape_xml(fmt::format("{}, {} regime, baseline {}. Bands run from p10 to p90.",
+                                         device_label(file.environment), to_string(file.settings.regime),
+                                         view.baseline)));
+  for (const std::string& note : coverage_notes(file)) html += alert(note);
+  if (const auto means = mean_speedup_table(view)) html += write_html(*means);
+  if (const auto findings = findings_table(view)) html += write_html(*findings);
+  return html;
+}
+
+std::string sheet_html(const View& view, const Sheet& sheet, Arrangement arrangement,
+                       const std::vector<Chart>& charts) {
+  std::string html = "<h2>" + escape_xml(sheet.title) + "</h2>\n<div class=\"charts\">\n";
+  for (const Chart& chart : charts) html += inline_svg(chart);
+  html += "</div>\n";
+  for (const Section& section : sheet_sections(view, sheet, arrangement)) html += write_html(section);
+  return html + write_html(io_table(view, sheet));
+}
+
+}  // namespace
+
+std::string html_page(const View& view, std::span<const ChartKind> kinds) {
+  const std::string title =
+      escape_xml(view.file->name.empty() ? "attnbench" : "attnbench: " + view.file->name);
+  const Arrangement arrangement = page_arrangement(view);
+  ChartMaker maker(view, kinds);
+  std::string sheets;
+  for (const Sheet& sheet : view.sheets)
+    sheets += sheet_html(view, sheet, arrangement, maker.charts_of(sheet));
+  Section legend = result_legend(view);
+  legend.notes.push_back(io_model_note());
+  return fmt::format(
+      "{}<title>{}</title>\n<style>{}{}</style>\n</head>\n<body>\n{}{}{}<h2>About these "
+      "results</h2>\n{}{}</body>\n</html>\n",
+      kHead, title, kPageStyles, chart_styles(), overview(view, title), alert(maker.omission_note()), sheets,
+      write_html(legend), write_html(environment_table(*view.file)));
+}
+
+}  // namespace attnbench

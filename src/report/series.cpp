@@ -1,0 +1,105 @@
+#include "report/series.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <map>
+#include <set>
+
+#include "report/axis_columns.hpp"
+
+namespace attnbench {
+namespace {
+
+// A case with zero for each axis that changes along the series.
+struct Key {
+  Case spec;
+  std::int64_t tokens = 0;
+
+  auto operator<=>(const Key&) const = default;
+};
+
+Key key_with_fixed_keys(const PlannedCase& planned) {
+  Key key{planned.spec, planned.origin.tokens};
+  key.spec.seq = 0;
+  if (key.tokens > 0) key.spec.batch = 0;
+  return key;
+}
+
+std::vector<Key> series_keys(const Sheet& sheet, bool along_keys) {
+  std::set<Key> cross_attention;
+  for (const CaseView& c : sheet.cases) {
+    if (c.planned.spec.seq != c.planned.spec.seq_kv) cross_attention.insert(key_with_fixed_keys(c.planned));
+  }
+  std::vector<Key> keys;
+  for (const CaseView& c : sheet.cases) {
+    Key key = along_keys ? Key{c.planned.spec} : key_with_fixed_keys(c.planned);
+    // A case of equal lengths belongs to the sweep that holds seq_kv there, if there is one.
+    if (along_keys || !cross_attention.contains(key)) key.spec.seq_kv = 0;
+    keys.push_back(key);
+  }
+  return keys;
+}
+
+std::vector<std::string> phrases_of(const Key& key) {
+  std::vector<std::string> phrases;
+  if (key.tokens > 0) phrases.push_back(fmt::format("tokens {}", key.tokens));
+  for (const Axis& axis : case_axes()) {
+    const std::int64_t value = axis.get(key.spec);
+    const bool is_implied = axis.is_shape ? value == 0 || (axis.name == "kv_heads" && value == key.spec.heads)
+                                          : value == axis.get(Case{});
+    if (!is_implied && !is_in_table_title(axis))
+      phrases.push_back(fmt::format("{} {}", axis.name, axis.format(value)));
+  }
+  return phrases;
+}
+
+void label_series(SheetSeries& all, const std::vector<std::vector<std::string>>& phrases) {
+  std::map<std::string, std::size_t> uses;
+  for (const auto& own : phrases) {
+    for (const std::string& phrase : own) ++uses[phrase];
+  }
+  for (std::size_t i = 0; i < phrases.size(); ++i) {
+    Series& series = all.series[i];
+    for (const std::string& phrase : phrases[i]) {
+      if (uses[phrase] < phrases.size()) {
+        extend_phrase(series.label, phrase);
+      } else if (i == 0) {
+        extend_phrase(all.constants, phrase);
+      }
+    }
+    const std::string& size = series.cases.front()->planned.origin.size;
+    if (phrases.size() > 1 && series.cases.size() == 1 && !size.empty()) series.label = size;
+    if (phrases.size() > 1 && series.label.empty()) series.label = "defaults";
+  }
+}
+
+}  // namespace
+
+SheetSeries split_into_series(const Sheet& sheet) {
+  const auto varies = [&](std::int64_t Case::*axis) {
+    return std::ranges::any_of(sheet.cases, [&](const CaseView& c) {
+      return c.planned.spec.*axis != sheet.cases.front().planned.spec.*axis;
+    });
+  };
+  SheetSeries all{.along_keys = !varies(&Case::seq) && varies(&Case::seq_kv)};
+  const std::vector<Key> keys = series_keys(sheet, all.along_keys);
+  std::map<Key, std::size_t> positions;
+  std::vector<std::vector<std::string>> phrases;
+  for (std::size_t i = 0; i < keys.size(); ++i) {
+    const auto [entry, is_new] = positions.try_emplace(keys[i], all.series.size());
+    if (is_new) {
+      all.series.emplace_back();
+      phrases.push_back(phrases_of(keys[i]));
+    }
+    all.series[entry->second].cases.push_back(&sheet.cases[i]);
+    if (keys[i].tokens > 0) all.batch_follows_length = true;
+  }
+  for (Series& series : all.series) {
+    std::ranges::sort(series.cases, {}, [&](const CaseView* c) { return all.length_of(c->planned.spec); });
+  }
+  label_series(all, phrases);
+  return all;
+}
+
+}  // namespace attnbench
