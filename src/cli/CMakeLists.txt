@@ -4,17 +4,22 @@ attnbench_library(
           check_report.cpp
           command.cpp
           console.cpp
+          diff_command.cpp
           doctor_command.cpp
           doctor_report.cpp
           format_option.cpp
+          gate_limits.cpp
           listing.cpp
+          merge_command.cpp
           parser.cpp
           plan_command.cpp
           progress.cpp
+          report_command.cpp
           run_command.cpp
           shard.cpp
           slicing.cpp
           spec_flags.cpp
+          stored_results.cpp
           sweep.cpp
   LIBRARIES attnbench_report attnbench_spec_reader attnbench_supervisor CLI11::CLI11)
 

@@ -28,6 +28,9 @@ ExitCode dispatch(std::vector<std::string> words) {
       plan_command(),
       check_command(),
       doctor_command(),
+      diff_command(),
+      report_command(),
+      merge_command(),
   };
   const auto parsed = parse_command_line(commands, std::move(words));
   if (const auto* invocation = std::get_if<Invocation>(&parsed))

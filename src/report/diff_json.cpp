@@ -21,7 +21,7 @@ Json side_to_json(const Row* row, const std::optional<double>& median_ms) {
   return json;
 }
 
-Json comparison_to_json(const Comparison& pair) {
+Json comparison_to_json(const RowPair& pair) {
   Json json;
   json["case"] = case_to_json(pair.row().spec);
   json["impl"] = pair.row().impl;

@@ -10,11 +10,11 @@
 namespace attnbench {
 namespace {
 
-bool is_skipped(const Comparison& pair) {
+bool is_skipped(const RowPair& pair) {
   return !pair.fails && (!pair.time_is_gated || pair.verdict == Verdict::kUnclear);
 }
 
-std::string message_of(const Comparison& pair) {
+std::string message_of(const RowPair& pair) {
   std::string message = verdict_words(pair);
   if (pair.change && pair.old_ms && pair.new_ms) {
     message += fmt::format(": {} ms to {} ms, {} (95% interval {})", format_figure(*pair.old_ms, 4),
@@ -29,7 +29,7 @@ std::string failure_element(std::string_view type, std::string_view message) {
   return fmt::format(R"(<failure type="{0}" message="{1}">{1}</failure>)", type, message);
 }
 
-std::string outcome_element(const Comparison& pair) {
+std::string outcome_element(const RowPair& pair) {
   if (pair.fails) return failure_element(verdict_name(pair.verdict), message_of(pair));
   if (is_skipped(pair)) return fmt::format(R"(<skipped message="{}"/>)", message_of(pair));
   return fmt::format("<system-out>{}</system-out>", message_of(pair));
@@ -50,7 +50,7 @@ std::string diff_junit(const Diff& diff) {
       diff.rows.size() + extra, diff.failed_count() + extra, std::ranges::count_if(diff.rows, is_skipped));
   if (diff.new_is_incomplete)
     text += test_case("attnbench", "complete", failure_element("incomplete", kIncompleteWords));
-  for (const Comparison& pair : diff.rows) {
+  for (const RowPair& pair : diff.rows) {
     text += test_case("attnbench." + pair.row().impl, describe(pair.row().spec), outcome_element(pair));
   }
   text += "  <system-out>";

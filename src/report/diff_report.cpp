@@ -20,7 +20,7 @@ constexpr int kTimeDigits = 4;
 template <class Predicate>
 std::string tally(const Diff& diff, Predicate counts) {
   std::map<std::pair<Verdict, std::string>, std::size_t> totals;
-  for (const Comparison& pair : diff.rows) {
+  for (const RowPair& pair : diff.rows) {
     if (counts(pair)) ++totals[{pair.verdict, verdict_words(pair)}];
   }
   std::string phrase;
@@ -29,7 +29,7 @@ std::string tally(const Diff& diff, Predicate counts) {
   return phrase;
 }
 
-Tone tone_of(const Comparison& pair) {
+Tone tone_of(const RowPair& pair) {
   if (pair.fails) return Tone::kBad;
   if (pair.verdict <= Verdict::kNotGated) return Tone::kWarning;
   return pair.verdict == Verdict::kFaster || pair.verdict == Verdict::kNowOk ? Tone::kGood : Tone::kFaint;
@@ -40,7 +40,7 @@ Cell time_cell(const Row* row, const std::optional<double>& ms) {
   return ms ? Cell{format_figure(*ms, kTimeDigits)} : status_cell(row->outcome);
 }
 
-Cells comparison_cells(const Diff& diff, const Comparison& pair) {
+Cells comparison_cells(const Diff& diff, const RowPair& pair) {
   Cells cells = {time_cell(pair.old_row, pair.old_ms),
                  time_cell(pair.new_row, pair.new_ms),
                  {pair.change ? format_change(pair.change->value) : ""},
@@ -74,7 +74,7 @@ std::string method_caption(const Diff& diff) {
 
 Section comparison_table(const Diff& diff) {
   std::vector<PlannedCase> cases;
-  for (const Comparison& pair : diff.rows) cases.push_back({pair.row().spec, pair.row().origin});
+  for (const RowPair& pair : diff.rows) cases.push_back({pair.row().spec, pair.row().origin});
   const AxisColumns axes(cases);
   Section section{
       .title = diff.device, .captions = {axes.constants(), method_caption(diff)}, .columns = axes.columns()};
@@ -82,7 +82,7 @@ Section comparison_table(const Diff& diff) {
   if (diff.options.relative) append(section.columns, {{"speed-up"}, {"baseline"}});
   section.columns.push_back({"verdict", Align::kLeft});
   for (std::size_t i = 0; i < cases.size(); ++i) {
-    const Comparison& pair = diff.rows[i];
+    const RowPair& pair = diff.rows[i];
     Cells& cells = section.rows.emplace_back(axes.cells(cases[i]));
     cells.push_back({pair.row().impl});
     append(cells, comparison_cells(diff, pair));
@@ -97,10 +97,10 @@ std::string counts_line(const Diff& diff) {
   const auto in_brackets = [](const std::string& phrase) {
     return phrase.empty() ? "" : " (" + phrase + ")";
   };
-  std::string skipped = tally(diff, [](const Comparison& pair) { return !pair.time_is_gated; });
+  std::string skipped = tally(diff, [](const RowPair& pair) { return !pair.time_is_gated; });
   if (diff.sliced_count > 0) extend_phrase(skipped, fmt::format("{} left out by flags", diff.sliced_count));
   return fmt::format("Compared {}{}; skipped {}{}.", format_count(diff.compared_count(), "row"),
-                     in_brackets(tally(diff, [](const Comparison& pair) { return pair.time_is_gated; })),
+                     in_brackets(tally(diff, [](const RowPair& pair) { return pair.time_is_gated; })),
                      diff.skipped_count(), in_brackets(skipped));
 }
 
@@ -121,7 +121,7 @@ Section totals_section(const Diff& diff) {
 
 std::string diff_headline(const Diff& diff) {
   if (diff.passes()) return "PASS";
-  std::string causes = tally(diff, [](const Comparison& pair) { return pair.fails; });
+  std::string causes = tally(diff, [](const RowPair& pair) { return pair.fails; });
   if (diff.new_is_incomplete) extend_phrase(causes, std::string(kIncompleteWords));
   return "FAIL: " + causes;
 }

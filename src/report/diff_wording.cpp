@@ -10,12 +10,12 @@ namespace attnbench {
 namespace {
 
 // The row whose status decided the verdict. In a comparison within one run, it may be the old one.
-const Row& deciding_row(const Comparison& pair) {
+const Row& deciding_row(const RowPair& pair) {
   const bool old_is_broken = pair.verdict == Verdict::kBroken && !is_failure(pair.row().outcome);
   return old_is_broken ? *pair.old_row : pair.row();
 }
 
-void add_timed_details(std::vector<std::string>& details, const Comparison& pair) {
+void add_timed_details(std::vector<std::string>& details, const RowPair& pair) {
   const Timed& before = *pair.old_row->timed();
   const Timed& after = *pair.new_row->timed();
   if (pair.memory_grew) {
@@ -38,7 +38,7 @@ void add_timed_details(std::vector<std::string>& details, const Comparison& pair
 
 }  // namespace
 
-std::string verdict_words(const Comparison& pair) {
+std::string verdict_words(const RowPair& pair) {
   if (pair.verdict == Verdict::kBroken) return std::string(status_name(deciding_row(pair).outcome));
   std::string words(verdict_name(pair.verdict));
   std::ranges::replace(words, '_', ' ');
@@ -50,7 +50,7 @@ std::string interval_words(const Estimate& change) {
   return interval ? format_change(interval->low) + " to " + format_change(interval->high) : "-";
 }
 
-std::string comparison_details(const Comparison& pair) {
+std::string comparison_details(const RowPair& pair) {
   std::vector<std::string> details;
   if (pair.change) add_timed_details(details, pair);
   if (pair.verdict == Verdict::kBroken || pair.verdict == Verdict::kNoLongerOk) {

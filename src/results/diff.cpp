@@ -53,9 +53,9 @@ std::string shared_baseline(const ResultFile& old_file, const ResultFile& new_fi
   return new_file.baseline;
 }
 
-std::vector<Comparison> match_rows(const ResultFile& old_file, const ResultFile& new_file,
-                                   const Indexes& indexes, const std::optional<ImplPair>& impls) {
-  std::vector<Comparison> pairs;
+std::vector<RowPair> match_rows(const ResultFile& old_file, const ResultFile& new_file,
+                                const Indexes& indexes, const std::optional<ImplPair>& impls) {
+  std::vector<RowPair> pairs;
   for (const Row& row : old_file.rows) {
     if (impls && row.impl != impls->old_impl) continue;
     pairs.push_back({&row, indexes.new_rows.find(row.spec, impls ? impls->new_impl : row.impl)});
@@ -68,7 +68,7 @@ std::vector<Comparison> match_rows(const ResultFile& old_file, const ResultFile&
   return pairs;
 }
 
-bool is_sliced_away(const Filter& filter, const Comparison& pair) {
+bool is_sliced_away(const Filter& filter, const RowPair& pair) {
   return !is_kept(filter, pair.row()) && (pair.old_row == nullptr || !is_kept(filter, *pair.old_row));
 }
 
@@ -78,7 +78,7 @@ std::optional<double> median_ms(const Row* row) {
 }
 
 // Sets the pair's change. Gives a verdict instead if its time cannot be gated.
-std::optional<Verdict> measure_change(Comparison& pair, const Diff& diff, const Indexes& indexes) {
+std::optional<Verdict> measure_change(RowPair& pair, const Diff& diff, const Indexes& indexes) {
   const Timed& before = *pair.old_row->timed();
   const Timed& after = *pair.new_row->timed();
   pair.change = diff.is_one_run
@@ -98,7 +98,7 @@ std::optional<Verdict> measure_change(Comparison& pair, const Diff& diff, const 
   return std::nullopt;
 }
 
-Verdict judge(Comparison& pair, const Diff& diff, const Indexes& indexes) {
+Verdict judge(RowPair& pair, const Diff& diff, const Indexes& indexes) {
   pair.old_ms = median_ms(pair.old_row);
   pair.new_ms = median_ms(pair.new_row);
   // Within one run the old implementation's rows are as fresh as the new one's.
@@ -120,7 +120,7 @@ bool fails(Verdict verdict, const DiffOptions& options) {
 }
 
 // Failures, then doubts, then the other timed rows from slowest to fastest, then the rest.
-auto rank(const Comparison& pair) {
+auto rank(const RowPair& pair) {
   const Verdict verdict = pair.verdict == Verdict::kFaster ? Verdict::kSame : pair.verdict;
   return std::tuple(!pair.fails, verdict, pair.change ? -pair.change->value : 0);
 }
@@ -137,9 +137,9 @@ void require_something_judged(const Diff& diff) {
 }
 
 template <class Value>
-std::optional<double> mean_of_compared(const std::vector<Comparison>& rows, Value value_of) {
+std::optional<double> mean_of_compared(const std::vector<RowPair>& rows, Value value_of) {
   std::vector<double> values;
-  for (const Comparison& pair : rows) {
+  for (const RowPair& pair : rows) {
     if (pair.time_is_gated) values.push_back(value_of(pair));
   }
   return values.empty() ? std::nullopt : std::optional(geometric_mean(values));
@@ -148,20 +148,20 @@ std::optional<double> mean_of_compared(const std::vector<Comparison>& rows, Valu
 }  // namespace
 
 std::size_t Diff::compared_count() const {
-  return std::ranges::count_if(rows, &Comparison::time_is_gated);
+  return std::ranges::count_if(rows, &RowPair::time_is_gated);
 }
 
 std::size_t Diff::failed_count() const {
-  return std::ranges::count_if(rows, &Comparison::fails);
+  return std::ranges::count_if(rows, &RowPair::fails);
 }
 
 std::optional<double> Diff::mean_change() const {
-  return mean_of_compared(rows, [](const Comparison& pair) { return pair.change.value().value; });
+  return mean_of_compared(rows, [](const RowPair& pair) { return pair.change.value().value; });
 }
 
 std::optional<double> Diff::mean_baseline_change() const {
   if (!options.relative) return std::nullopt;
-  return mean_of_compared(rows, [](const Comparison& pair) { return pair.relative.value().baseline_change; });
+  return mean_of_compared(rows, [](const RowPair& pair) { return pair.relative.value().baseline_change; });
 }
 
 Diff diff_results(const ResultFile& old_file, const ResultFile& new_file, const DiffOptions& options) {
@@ -179,8 +179,8 @@ Diff diff_results(const ResultFile& old_file, const ResultFile& new_file, const 
   const Indexes indexes{RowIndex(old_file.rows), RowIndex(new_file.rows)};
   diff.rows = match_rows(old_file, new_file, indexes, options.impls);
   diff.sliced_count =
-      std::erase_if(diff.rows, [&](const Comparison& pair) { return is_sliced_away(options.filter, pair); });
-  for (Comparison& pair : diff.rows) {
+      std::erase_if(diff.rows, [&](const RowPair& pair) { return is_sliced_away(options.filter, pair); });
+  for (RowPair& pair : diff.rows) {
     pair.verdict = judge(pair, diff, indexes);
     pair.fails = fails(pair.verdict, options);
   }

@@ -34,7 +34,7 @@ struct RelativeChange {
   double baseline_change = 0;  // the baseline's new time over its old
 };
 
-struct Comparison {
+struct RowPair {
   const Row* old_row = nullptr;  // at most one of the two is null
   const Row* new_row = nullptr;
   Verdict verdict = Verdict::kSame;
@@ -55,8 +55,8 @@ struct Diff {
   std::string baseline{};  // of a relative gate
   bool is_one_run = false;
   bool new_is_incomplete = false;
-  std::vector<Comparison> rows{};  // worst first
-  std::size_t sliced_count = 0;    // rows that the filter left out
+  std::vector<RowPair> rows{};   // worst first
+  std::size_t sliced_count = 0;  // rows that the filter left out
   std::vector<std::string> notes{};
 
   [[nodiscard]] std::size_t compared_count() const;  // rows whose time is gated
