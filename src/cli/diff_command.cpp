@@ -29,14 +29,15 @@ std::optional<ImplPair> read_impl_pair(const Arguments& arguments) {
 }
 
 DiffOptions read_diff_options(const Arguments& arguments) {
-  DiffOptions options{.limits = read_limits(arguments),
-                      .filter = read_filter(arguments),
-                      .impls = read_impl_pair(arguments),
-                      .baseline = read_impl(arguments, "baseline"),
-                      .relative = arguments.has("relative"),
-                      .allow_missing = arguments.has("allow-missing"),
-                      .strict = arguments.has("strict"),
-                      .force = arguments.has("force")};
+  DiffOptions options;
+  options.limits = read_limits(arguments);
+  options.filter = read_filter(arguments);
+  options.impls = read_impl_pair(arguments);
+  options.baseline = read_impl(arguments, "baseline");
+  options.relative = arguments.has("relative");
+  options.allow_missing = arguments.has("allow-missing");
+  options.strict = arguments.has("strict");
+  options.force = arguments.has("force");
   if (options.baseline && !options.relative) throw InputError("--baseline needs --relative");
   if (options.relative && arguments.operands.size() == 1) throw InputError("--relative needs two files");
   return options;

@@ -28,8 +28,10 @@ Enum parse_choice(std::string_view what, std::span<const std::string_view> names
 }
 
 ReportOptions read_report_options(const Arguments& arguments, Format format) {
-  ReportOptions options{.view = {read_filter(arguments), read_impl(arguments, "baseline")},
-                        .brief = arguments.has("brief")};
+  ReportOptions options;
+  options.view.filter = read_filter(arguments);
+  options.view.baseline = read_impl(arguments, "baseline");
+  options.brief = arguments.has("brief");
   if (const auto name = arguments.value("stat")) {
     options.view.statistic = parse_choice<Statistic>("--stat", kStatisticNames, *name);
   }

@@ -168,8 +168,8 @@ Diff diff_results(const ResultFile& old_file, const ResultFile& new_file, const 
   Diff diff{.options = options,
             .device = device_label(new_file.environment),
             .is_one_run = &old_file == &new_file,
-            .new_is_incomplete = !new_file.complete,
-            .notes = check_comparable(old_file, new_file, options.force)};
+            .new_is_incomplete = !new_file.complete};
+  diff.notes = check_comparable(old_file, new_file, options.force);
   if (options.relative) diff.baseline = shared_baseline(old_file, new_file, options);
   if (options.impls) {
     with_context("--old-impl", [&] { require_impl(old_file.rows, options.impls->old_impl); });
