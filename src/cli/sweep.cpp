@@ -32,10 +32,9 @@ std::vector<Plugin> read_plugins(const Arguments& arguments) {
   for (const Plugin& plugin : plugins) {
     const bool taken = find_known_impl(canonical_impl(plugin.name)) != nullptr ||
                        std::ranges::count(plugins, plugin.name, &Plugin::name) > 1;
-    if (taken || plugin.name.find_first_of(",=/") != std::string::npos) {
+    if (taken || plugin.name.find(',') != std::string::npos) {
       throw InputError(fmt::format("the name {} {}; choose another with NAME={}", in_quotes(plugin.name),
-                                   taken ? "is taken" : "has a ',', '=' or '/'",
-                                   plugin.path.filename().string()));
+                                   taken ? "is taken" : "has a comma", plugin.path.filename().string()));
     }
   }
   return plugins;

@@ -106,6 +106,20 @@ class JsonEvents final : public nlohmann::json::json_sax_t {
   int line_ = 1;
 };
 
+// yaml-cpp knows neither the line ends of old Macs nor the no-break spaces of text copied from a web page.
+std::string with_plain_blanks(std::string_view text) {
+  constexpr std::string_view kNoBreakSpace = "\xC2\xA0";
+  const bool ends_lines_with_cr = text.find('\n') == std::string_view::npos;
+  std::string plain;
+  while (!text.empty()) {
+    const bool no_break = text.starts_with(kNoBreakSpace);
+    const char c = no_break ? ' ' : text.front();
+    plain += c == '\r' && ends_lines_with_cr ? '\n' : c;
+    text.remove_prefix(no_break ? kNoBreakSpace.size() : 1);
+  }
+  return plain;
+}
+
 }  // namespace
 
 std::shared_ptr<const Node> parse_document(std::string_view text, const std::string& file) {
@@ -115,7 +129,7 @@ std::shared_ptr<const Node> parse_document(std::string_view text, const std::str
 
   TreeBuilder tree(file);
   try {
-    std::istringstream stream{std::string(text)};
+    std::istringstream stream(with_plain_blanks(text));
     YAML::Parser parser(stream);
     YamlEvents events(tree);
     while (parser.HandleNextDocument(events)) {

@@ -21,6 +21,8 @@ using Grid = std::vector<Dimension>;  // the last dimension varies fastest
 // These vary fastest, in this order, so that the rows of a sweep over length lie together.
 constexpr auto kInnermost = std::to_array<std::string_view>({"seq", "seq_kv"});
 
+constexpr std::size_t kMostComparisons = 10 * kMostCases;
+
 std::vector<std::int64_t> distinct(std::vector<std::int64_t> values) {
   std::unordered_set<std::int64_t> seen;
   std::erase_if(values, [&](std::int64_t value) { return !seen.insert(value).second; });
@@ -85,6 +87,10 @@ std::vector<PlannedCase> named_shapes(std::span<const Size> sizes, const Grid& w
   Filter filter;
   std::vector<std::string_view> filtered_axes;
   for (const Dimension& dimension : wanted) {
+    if (sizes.size() * dimension.values.size() > kMostComparisons) {
+      throw InputError(
+          fmt::format("too many sizes and {} values to match against each other", dimension.axis->name));
+    }
     filter.axes[dimension.axis->name] = dimension.values;
     filtered_axes.push_back(dimension.axis->name);
   }

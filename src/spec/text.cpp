@@ -139,11 +139,10 @@ std::string unknown_name(std::string_view what, std::string_view text, std::span
 
 std::string parse_name(std::string_view text) {
   text = trim(text);
-  if (text.empty() || text.size() > kLongestName || printable(text) != text) {
-    throw InputError(fmt::format("{} is not a name: use 1 to {} bytes of UTF-8 on one line", in_quotes(text),
-                                 kLongestName));
+  if (text.empty() || text.size() > kLongestName) {
+    throw InputError(fmt::format("{} is not a name: use 1 to {} bytes", in_quotes(text), kLongestName));
   }
-  return std::string(text);
+  return printable(text);
 }
 
 std::int64_t parse_count(std::string_view text, std::int64_t minimum, std::int64_t maximum) {

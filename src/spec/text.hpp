@@ -27,7 +27,7 @@ std::string in_quotes(std::string_view text);
 // "unknown <what> 'text'; did you mean 'nearest'?", or the valid names when none is near.
 std::string unknown_name(std::string_view what, std::string_view text, std::span<const std::string> valid);
 
-// A label chosen by the user: one short line of UTF-8.
+// A label chosen by the user: short, and made printable.
 std::string parse_name(std::string_view text);
 
 // A whole number from `minimum` to `maximum`, with an optional k (1024) or m (1024 k).

@@ -41,7 +41,9 @@ std::string find_python() {
 }  // namespace
 
 std::string Plugin::argument() const {
-  return fmt::format("{}={}{}{}", name, path.string(), is_python() ? ":" : "", function);
+  const std::string file = is_python() ? path.string() + ":" + function : path.string();
+  // Only a plug-in itself can declare such a name, and it will do so again.
+  return name.empty() || name.find_first_of("=/") != std::string::npos ? file : name + "=" + file;
 }
 
 Plugin parse_plugin(const std::string& argument) {

@@ -19,6 +19,7 @@ constexpr auto kSavedForms = std::to_array<std::string_view>({
     "\xEF\xBB\xBFseq: 512..1k\r\nhead_dim: 64\r\ndtypes: bf16\r\ncausal: both\r\n",
     "# caf\xE9\n---\nN_CTX: ['512', \"1K\"]  # lengths\nHEAD-DIM: 64.0\nDType: BFloat16\nCausal: [No, "
     "YES]\n...\n",
+    "# old Mac\rseq:\xC2\xA0[512, 1k]\rdtype: bf16\rcausal: both\r",
     "seq:\n  - 512\n  - 1k\ndtype: bf16\ncausal: false, true\n---\n",
     "\xEF\xBB\xBF{\r\n\t\"seq\":[512,1024],\r\n\t// a "
     "comment\r\n\t\"name\":\"\\ud83d\\ude00\",\"dtype\":\"bf16\",\"causal\":\"both\"}",
@@ -41,6 +42,7 @@ TEST(SpecFile, NamesKeepTheirCase) {
   const Spec spec = spec_of("{NAME: 'My, Sweep', sizes: {name: Big, seq: 4}}");
   EXPECT_EQ(spec.name, "My, Sweep");
   EXPECT_EQ(spec.sizes.at(0).name, "Big");
+  EXPECT_EQ(spec_of(R"(name: "caf\u00e9\e[0m")").name, R"(café\x1b[0m)");
 }
 
 TEST(SpecFile, NamesTheLineAndTheCause) {
@@ -69,7 +71,7 @@ TEST(SpecFile, NamesTheLineAndTheCause) {
       {",", "s.yaml:1: bad syntax"},
       {"# nothing", "s.yaml:1: the spec is empty"},
       {"- 1", "s.yaml:1: a spec is a map"},
-      {"name: \"a\\eb\"", R"(s.yaml:1: name: 'a\x1bb' is not a name)"},
+      {"seq: \"a\\eb\"", R"(s.yaml:1: seq: 'a\x1bb' is not a whole number)"},
       {"batch: 2", "there is no case: give seq or sizes"},
   });
   for (const auto& [text, message] : table) EXPECT_THAT(refusal(text), StartsWith(message)) << text;

@@ -103,7 +103,7 @@ using Plugins = ScratchTest;
 TEST_F(Plugins, ReadsNamesFilesAndFunctions) {
   put("k=1.so", "");
   put("kernel.py", "");
-  EXPECT_EQ(parse_plugin(path("k=1.so")).argument(), "=" + path("k=1.so"));
+  EXPECT_EQ(parse_plugin(path("k=1.so")).argument(), path("k=1.so"));
   EXPECT_EQ(parse_plugin("Old=" + path("k=1.so")).name, "Old");
   EXPECT_EQ(parse_plugin(path("kernel.py")).argument(), "kernel=" + path("kernel.py:attention"));
   EXPECT_EQ(parse_plugin("mine=" + path("kernel.py:f")).function, "f");
