@@ -48,7 +48,7 @@ void amplify_edge_keys(Device& device, const Case& spec, const Problem& problem,
   for (const auto& [batch, kv_head, key] : edges) rows.push_back({batch, kv_head, key});
 
   // n ordinary keys add up to sqrt(n) times one of them.
-  const float amplitude = std::min(4 * std::sqrt(static_cast<float>(longest)), kMaxAmplitude);
+  const float amplitude = std::clamp(4 * std::sqrt(static_cast<float>(longest - 1)), 1.0F, kMaxAmplitude);
   std::vector<float> values = device.gather_rows(problem.v, rows);
   for (float& value : values) value *= amplitude;
   device.scatter_rows(problem.v, rows, values);

@@ -156,8 +156,8 @@ void Rounds::rest(double sample_ms) const {
   const Stopwatch stopwatch;
   do {
     std::this_thread::sleep_for(kRestPoll);
-  } while (stopwatch.seconds() < limit_seconds &&
-           session_.device.clock().value_or(ClockState{}).power_capped);
+  } while (session_.device.clock().value_or(ClockState{}).power_capped &&
+           stopwatch.seconds() < limit_seconds);
 }
 
 void Rounds::record(Timed& timed, const std::vector<Sample>& samples) {

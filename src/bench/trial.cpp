@@ -117,7 +117,7 @@ std::string Trial::describe_non_finite(const Tensor& output) const {
   session_.device.download(bytes.data(), row_address(view, row) + column * bytes.size(), bytes.size());
   const bool untouched =
       std::all_of(bytes.begin(), bytes.end(), [](uint8_t byte) { return byte == kPoison; });
-  return fmt::format("{}, first at {}", untouched ? "not written" : "not finite",
+  return fmt::format("{}, first at {}", untouched ? "not written (or made from NaN)" : "not finite",
                      describe_element(row, column));
 }
 

@@ -5,3 +5,11 @@ if(ATTNBENCH_CUDA)
   target_link_libraries(attnbench_test_misbehaving PRIVATE attnbench_cuda)
   target_compile_definitions(attnbench_test_misbehaving PRIVATE ATTNBENCH_CUDA_BACKEND)
 endif()
+
+attnbench_module(attnbench_test_example TEST SOURCES ${PROJECT_SOURCE_DIR}/docs/examples/plugin/mine.cpp)
+
+attnbench_test(
+  plugin_tests
+  SOURCES plugin_test.cpp
+  LIBRARIES attnbench_bench attnbench_cpu attnbench_install attnbench_plugins
+  DEPENDS attnbench_test_example attnbench_test_misbehaving attnbench_worker)

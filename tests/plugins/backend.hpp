@@ -7,7 +7,7 @@
 
 #include "bench/implementation.hpp"
 
-namespace attnbench::testing {
+namespace attnbench::test {
 
 class Backend {
  public:
@@ -17,6 +17,7 @@ class Backend {
   virtual std::unique_ptr<Implementation> attention(bool on_side_stream) = 0;
   virtual void fill(void* data, uint8_t value, size_t bytes) = 0;
   virtual void fault() = 0;
+  virtual void hang() = 0;
   // Throws the error of a launch that the device refuses.
   virtual void fail_launch() = 0;
   virtual void wait() = 0;
@@ -25,4 +26,4 @@ class Backend {
 // Defined in builds with CUDA.
 std::unique_ptr<Backend> make_cuda_backend(void* stream);
 
-}  // namespace attnbench::testing
+}  // namespace attnbench::test

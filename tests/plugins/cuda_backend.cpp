@@ -5,11 +5,19 @@
 #include "support/gate.hpp"
 #include "support/tensor_ops.hpp"
 
-namespace attnbench::testing {
+namespace attnbench::test {
 namespace {
 
 void require(cudaError_t error) {
   if (error != cudaSuccess) throw std::runtime_error(cudaGetErrorString(error));
+}
+
+// Never freed: the process does not outlive a fault or a hang.
+template <typename Value>
+Value* allocate() {
+  void* data = nullptr;
+  require(cudaMalloc(&data, sizeof(Value)));
+  return static_cast<Value*>(data);
 }
 
 cudaStream_t side_stream() {
@@ -29,10 +37,13 @@ class CudaBackend final : public Backend {
     require(cudaMemsetAsync(data, value, bytes, stream_));
   }
   void fault() override {
-    // Reads from address zero.
-    void* digest = nullptr;
-    require(cudaMalloc(&digest, sizeof(uint64_t)));
-    require(kernels::checksum(nullptr, 4096, static_cast<uint64_t*>(digest), stream_));
+    require(kernels::checksum(nullptr, 4096, allocate<uint64_t>(), stream_));  // reads address zero
+  }
+  void hang() override {
+    constexpr uint64_t kTimeoutNs = 20'000'000'000;
+    auto* flags = allocate<kernels::GateFlags>();
+    fill(flags, 0, sizeof(*flags));
+    require(kernels::hold_stream(flags, 1, kTimeoutNs, stream_));
   }
   void fail_launch() override { require(kernels::launch_empty(65536, stream_)); }
   void wait() override { require(cudaStreamSynchronize(stream_)); }
@@ -47,4 +58,4 @@ std::unique_ptr<Backend> make_cuda_backend(void* stream) {
   return std::make_unique<CudaBackend>(stream);
 }
 
-}  // namespace attnbench::testing
+}  // namespace attnbench::test

@@ -19,7 +19,7 @@
 #include "cpu/implementations.hpp"
 #include "plugins/backend.hpp"
 
-namespace attnbench::testing {
+namespace attnbench::test {
 namespace {
 
 class CpuBackend final : public Backend {
@@ -29,6 +29,7 @@ class CpuBackend final : public Backend {
     std::fill_n(static_cast<uint8_t*>(data), bytes, value);
   }
   void fault() override { std::raise(SIGSEGV); }
+  void hang() override { std::this_thread::sleep_for(std::chrono::hours(1)); }
   void fail_launch() override { throw std::runtime_error("invalid configuration argument"); }
   void wait() override {}
 };
@@ -96,7 +97,7 @@ class Misbehaver {
     if (is("errors")) throw std::runtime_error("failed, as its name asks");
     if (is("bad-launch")) backend_->fail_launch();
     if (is("faults")) backend_->fault();
-    while (is("hangs")) std::this_thread::sleep_for(std::chrono::seconds(1));
+    if (is("hangs")) backend_->hang();
     if (is("nothing") || (is("stale") && calls_ > 1)) return;
     plan_->forward();
     if (is("slow")) plan_->forward();
@@ -181,8 +182,8 @@ constexpr attnbench_plugin kPlugin = {.struct_bytes = sizeof(attnbench_plugin),
                                       .release = callback<release>};
 
 }  // namespace
-}  // namespace attnbench::testing
+}  // namespace attnbench::test
 
 const attnbench_plugin* attnbench_get_plugin() {
-  return &attnbench::testing::kPlugin;
+  return &attnbench::test::kPlugin;
 }

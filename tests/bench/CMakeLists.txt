@@ -1,0 +1,10 @@
+attnbench_test(
+  bench_tests
+  SOURCES cases_test.cpp
+          compare_test.cpp
+          fake_device.cpp
+          memory_test.cpp
+          protocol_test.cpp
+          rounds_test.cpp
+          verifier_test.cpp
+  LIBRARIES attnbench_bench attnbench_cpu)

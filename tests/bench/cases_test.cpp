@@ -1,0 +1,122 @@
+// Which cases `check` runs, and which of their rows are compared.
+#include <gmock/gmock.h>
+
+#include <algorithm>
+#include <set>
+
+#include "bench/check_cases.hpp"
+#include "bench/sampling.hpp"
+#include "spec/input_error.hpp"
+
+namespace attnbench {
+namespace {
+
+using ::testing::IsSupersetOf;
+using Triple = std::array<int64_t, 3>;
+
+std::vector<Case> random_cases(const CheckSelection& selection) {
+  std::vector<Case> cases;
+  for (const CheckCase& c : check_cases(selection)) {
+    if (c.edge.empty()) cases.push_back(c.spec);
+  }
+  return cases;
+}
+
+TEST(CheckCases, TheDefaultShapesCoverEveryFeatureInBothPasses) {
+  const std::vector<Case> cases = random_cases({});
+  std::set<int64_t> head_dims;
+  for (const Case& c : cases) head_dims.insert(c.head_dim);
+  EXPECT_EQ(head_dims.size(), 32);
+
+  const std::vector<std::pair<const char*, bool (*)(const Case&)>> features = {
+      {"odd groups", [](const Case& c) { return c.heads / c.kv_heads % 2 == 1 && c.heads > c.kv_heads; }},
+      {"multi-query", [](const Case& c) { return c.kv_heads == 1 && c.heads > 1; }},
+      {"empty rows", [](const Case& c) { return visible_keys(c, 0).begin == visible_keys(c, 0).end; }},
+      {"decode", [](const Case& c) { return c.seq == 1 && c.seq_kv > 8192; }},
+      {"top-left", [](const Case& c) { return c.causal_align == CausalAlign::kTopLeft; }},
+      {"causal window", [](const Case& c) { return c.window > 0 && c.causal; }},
+      {"two-sided window", [](const Case& c) { return c.window > 0 && !c.causal; }},
+      {"bhsd", [](const Case& c) { return c.layout == Layout::kBhsd; }},
+      {"strided V", [](const Case& c) { return c.v_stride_mult > 1; }},
+      {"many tiles", [](const Case& c) { return c.batch * c.heads * (c.seq / 128) > 600; }},
+      {"f32", [](const Case& c) { return c.dtype == Dtype::kF32; }},
+      {"tf32", [](const Case& c) { return c.dtype == Dtype::kTf32; }}};
+  for (const auto& feature : features) {
+    for (const bool backward : {false, true}) {
+      const auto has_it = [&](const Case& c) { return has_backward(c) == backward && feature.second(c); };
+      EXPECT_TRUE(std::ranges::any_of(cases, has_it)) << feature.first << ", backward " << backward;
+    }
+  }
+  EXPECT_TRUE(std::ranges::any_of(cases, &Case::deterministic));
+}
+
+TEST(CheckCases, AreValidAndCanonical) {
+  for (const bool small : {false, true}) {
+    for (const CheckCase& c : check_cases({.random_count = 3000, .seed = 5, .small = small})) {
+      EXPECT_NO_THROW(validate(c.spec)) << describe(c.spec);
+      EXPECT_EQ(c.spec, canonical(c.spec));
+      EXPECT_TRUE(!small || flops(c.spec) < 2e9) << describe(c.spec);
+    }
+  }
+}
+
+TEST(CheckCases, FollowTheSeedAndNotTheCount) {
+  const std::vector<Case> few = random_cases({.random_count = 10, .seed = 1});
+  const std::vector<Case> many = random_cases({.random_count = 20, .seed = 1});
+  EXPECT_TRUE(std::equal(few.begin(), few.end(), many.begin()));
+  EXPECT_NE(few, random_cases({.random_count = 10, .seed = 2}));
+}
+
+TEST(CheckCases, KeepTheirCountInASlice) {
+  const CheckSelection slice = {.dtypes = {Dtype::kTf32}, .passes = {Pass::kFwdBwd}};
+  EXPECT_EQ(random_cases(slice).size(), slice.random_count);
+  for (const CheckCase& c : check_cases(slice)) {
+    EXPECT_TRUE(c.spec.dtype == Dtype::kTf32 && c.spec.pass == Pass::kFwdBwd) << describe(c.spec);
+  }
+}
+
+TEST(CheckCases, OneEdgeCaseCanBePicked) {
+  EXPECT_THAT(check_cases({.edge = "Window-Edge"}),
+              ::testing::AllOf(::testing::SizeIs(4),
+                               ::testing::Each(::testing::Field(&CheckCase::edge, "window-edge"))));
+  EXPECT_THROW(check_cases({.edge = "window-egde"}), InputError);
+}
+
+TEST(CheckCases, FusedHasNoKnownLimits) {
+  EXPECT_TRUE(is_known_limit("f16-overflow", "naive"));
+  EXPECT_FALSE(is_known_limit("f16-overflow", "fused"));
+  EXPECT_FALSE(is_known_limit("f16-overflow", "fused:sm80"));
+  EXPECT_FALSE(is_known_limit("window-edge", "naive"));
+  EXPECT_FALSE(is_known_limit("", "naive"));
+}
+
+TEST(Sampling, AlwaysTakesTheCornersAndTileEdges) {
+  const Case spec = {.batch = 5, .heads = 6, .kv_heads = 3, .seq = 1000, .seq_kv = 700};
+  std::set<Triple> rows;
+  for (const RowIndex& row : sample_queries(spec, 256, 1)) rows.insert({row.batch, row.head, row.token});
+  EXPECT_EQ(rows.size(), 256);
+  for (const int64_t token : {0, 63, 64, 127, 128, 895, 896, 999}) {
+    EXPECT_THAT(rows, IsSupersetOf<Triple>({{0, 0, token}, {0, 5, token}, {4, 0, token}, {4, 5, token}}));
+  }
+  const std::vector<KeySample> keys = sample_keys(spec, 2, 1);
+  ASSERT_EQ(keys.size(), 2);
+  EXPECT_TRUE(keys[0].batch == 0 && keys[0].kv_head == 0 && keys[1].batch == 4 && keys[1].kv_head == 2);
+  EXPECT_THAT(keys[1].keys, IsSupersetOf({0, 127, 128, 639, 640, 699}));
+}
+
+TEST(Sampling, StaysInsideTheTensors) {
+  for (const Case& c : random_cases({.random_count = 100})) {
+    for (const auto& rows : {sample_queries(c, 256, 3), sample_long_queries(c, 3)}) {
+      const auto inside = [&](const RowIndex& row) {
+        return row.batch < c.batch && row.head < c.heads && row.token >= 0 && row.token < c.seq;
+      };
+      EXPECT_TRUE(!rows.empty() && std::ranges::all_of(rows, inside)) << describe(c);
+    }
+    for (const KeySample& sample : sample_keys(c, 4, 3)) {
+      EXPECT_TRUE(sample.keys.front() == 0 && sample.keys.back() == c.seq_kv - 1) << describe(c);
+    }
+  }
+}
+
+}  // namespace
+}  // namespace attnbench

@@ -1,0 +1,174 @@
+#include "bench/fake_device.hpp"
+
+#include <limits>
+#include <utility>
+
+#include "bench/buffer.hpp"
+#include "cpu/implementations.hpp"
+
+namespace attnbench::test {
+
+void FakeDevice::launch(const std::string& name, double ms, const std::function<void()>& kernel) {
+  launched_.push_back(name);
+  now_ms_ += std::exchange(cached_, name) == name ? ms : 2 * ms;
+  enqueue(kernel);
+}
+
+void FakeDevice::enqueue(const std::function<void()>& kernel) {
+  if (gate_closed_) {
+    held_.push_back(kernel);
+  } else {
+    kernel();
+  }
+}
+
+void FakeDevice::open_gate() {
+  gate_closed_ = false;
+  for (const auto& kernel : std::exchange(held_, {})) kernel();
+}
+
+std::unique_ptr<Implementation> FakeDevice::implementation(const std::string& name) {
+  return make_scripted(*this, {.name = name, .materialised = name == "naive"});
+}
+
+void* FakeDevice::allocate(size_t bytes) {
+  if (bytes > memory().free_bytes) throw OutOfMemoryError(bytes);
+  void* data = CpuDevice::allocate(bytes);
+  allocations[data] = bytes;
+  return data;
+}
+
+void FakeDevice::deallocate(void* data) noexcept {
+  allocations.erase(data);
+  CpuDevice::deallocate(data);
+}
+
+MemoryState FakeDevice::memory() {
+  size_t free_bytes = total_bytes - other_processes_bytes;
+  for (const auto& [data, bytes] : allocations) free_bytes -= bytes;
+  return {total_bytes, free_bytes, other_processes_bytes};
+}
+
+void FakeDevice::synchronize() {
+  if (gate_closed_) ++gate_timeouts;
+  open_gate();
+  for (const auto& kernel : std::exchange(late_, {})) kernel();
+  if (faulted) throw std::runtime_error("an illegal memory access was encountered");
+}
+
+Timing FakeDevice::time(const TimedWork& work) {
+  const int earlier_timeouts = gate_timeouts;
+  TimedCall call = {.gated = work.gated};
+  gate_closed_ = work.gated;
+  launched_.clear();
+  double ms = 0;
+  try {
+    if (work.before) work.before();
+    call.before = std::exchange(launched_, {});
+    ms = now_ms_;
+    work.work();
+    ms = now_ms_ - ms;
+    call.work = std::exchange(launched_, {});
+    if (work.after) work.after();
+  } catch (...) {
+    open_gate();
+    throw;
+  }
+  calls.push_back(call);
+  open_gate();
+  synchronize();
+  return {.ms = ms, .gate_timed_out = gate_timeouts > earlier_timeouts};
+}
+
+void FakeDevice::fill_bytes(void* data, uint8_t value, size_t bytes) {
+  if (value == 0) launched_.emplace_back("flush");
+  if (value == 0 && bytes >= 2 * kCacheBytes) cached_.clear();
+  enqueue([=, this] { CpuDevice::fill_bytes(data, value, bytes); });
+}
+
+void FakeDevice::fill_normal(const TensorView& view, uint64_t seed, float mean, float deviation) {
+  enqueue([=, this] { CpuDevice::fill_normal(view, seed, mean, deviation); });
+}
+
+void FakeDevice::checksum(const void* data, size_t bytes, uint64_t* digest) {
+  enqueue([=, this] { CpuDevice::checksum(data, bytes, digest); });
+}
+
+QueryReference FakeDevice::reference_query_rows(const Problem& problem, std::span<const RowIndex> rows) {
+  ++references;
+  QueryReference reference = CpuDevice::reference_query_rows(problem, rows);
+  if (nan_in_reference) reference.o.back() = std::numeric_limits<double>::quiet_NaN();
+  return reference;
+}
+
+namespace {
+
+class ScriptedPlan final : public Plan {
+ public:
+  ScriptedPlan(FakeDevice& device, const Script& script, const Problem& problem)
+      : device_(device),
+        script_(script),
+        problem_(problem),
+        attention_((script.materialised ? cpu::make_materialised() : cpu::make_tiled())->plan(problem)) {}
+
+  MemoryNeeds needs() const override {
+    return {attention_->needs().saved_bytes, attention_->needs().scratch_bytes + script_.scratch_bytes};
+  }
+
+  void prepare(const Workspace& workspace) override {
+    own_.emplace(device_, script_.own_bytes);
+    attention_->prepare(workspace);
+  }
+
+  void forward() override {
+    const auto compute = [this] { attention_->forward(); };
+    const auto launch = [this, compute] { device_.launch(script_.name, script_.ms, compute); };
+    if (script_.forward) {
+      script_.forward({calls_++, problem_, launch, compute});
+    } else {
+      launch();
+    }
+  }
+
+  void backward() override {
+    device_.launch(script_.name + "'", 3 * script_.ms, [this] { attention_->backward(); });
+  }
+
+  size_t own_bytes() const override { return own_ ? own_->bytes() : 0; }
+
+  std::vector<Stage> stages() override {
+    const auto stage = [this](const std::string& name, double ms) {
+      return Stage{name, [this, name, ms] { device_.launch(name, ms, [] {}); }};
+    };
+    return {stage("first", script_.ms / 4), stage("second", script_.ms)};
+  }
+
+ private:
+  FakeDevice& device_;
+  const Script& script_;
+  const Problem& problem_;
+  std::unique_ptr<Plan> attention_;
+  std::optional<Buffer> own_;
+  int calls_ = 0;
+};
+
+class Scripted final : public Implementation {
+ public:
+  Scripted(FakeDevice& device, Script script) : device_(device), script_(std::move(script)) {}
+
+  std::unique_ptr<Plan> plan(const Problem& problem) override {
+    return std::make_unique<ScriptedPlan>(device_, script_, problem);
+  }
+
+ private:
+  FakeDevice& device_;
+  Script script_;
+};
+
+}  // namespace
+
+std::unique_ptr<Implementation> make_scripted(FakeDevice& device, Script script) {
+  return std::make_unique<Scripted>(device, std::move(script));
+}
+
+}  // namespace attnbench::test

@@ -1,0 +1,1 @@
+attnbench_test(cpu_tests SOURCES device_test.cpp reference_test.cpp LIBRARIES attnbench_bench attnbench_cpu)

@@ -1,0 +1,65 @@
+#include "bench/check_cases.hpp"
+#include "bench/harness.hpp"
+#include "bench/tensors.hpp"
+#include "cpu/cpu_device.hpp"
+
+namespace attnbench::test {
+namespace {
+
+TEST(CpuDevice, BothImplementationsPassTheSmallChecks) {
+  CpuDevice device;
+  Harness harness(device);
+  harness.session.mode = protocol::Mode::kCheck;
+  for (const CheckCase& c : check_cases({.device = DeviceKind::kCpu, .random_count = 40, .small = true})) {
+    for (const Row& row : harness.run(c.spec, {"naive", "fused"}, c.edge)) {
+      if (is_known_limit(c.edge, row.impl)) continue;
+      EXPECT_THAT(row, IsOk()) << c.edge << " " << describe(c.spec);
+    }
+  }
+}
+
+TEST(CpuDevice, TheOverflowingBaselineIsTheOneReported) {
+  CpuDevice device;
+  Harness harness(device);
+  harness.session.mode = protocol::Mode::kCheck;
+  const CheckCase c = check_cases({.edge = "f16-overflow"}).at(0);
+  EXPECT_THAT(harness.run(c.spec, {"naive", "fused"}, c.edge),
+              ::testing::ElementsAre(HasOutcome("wrong", "not finite"), IsOk()));
+}
+
+TEST(CpuDevice, RefusesWhatDoesNotFitBeforeAllocating) {
+  CpuDevice device;
+  EXPECT_EQ(device.memory().total_bytes, device.memory().free_bytes / 2);
+  EXPECT_THROW(device.allocate(device.memory().free_bytes + 1), OutOfMemoryError);
+  Harness harness(device);
+  EXPECT_THAT(harness.run_one(small_case(1 << 20), "naive"), HasOutcome("oom", ""));
+}
+
+TEST(CpuDevice, NormalValuesDoNotDependOnTheStrides) {
+  CpuDevice device;
+  std::vector<RowIndex> rows;
+  const auto values_in = [&](Layout layout, int64_t stride_mult) {
+    Case spec = small_case(1000);
+    spec.layout = layout;
+    spec.v_stride_mult = stride_mult;
+    const CaseTensors tensors(device, lay_out(spec));
+    const TensorView& v = tensors.problem().v;
+    while (std::ssize(rows) < row_count(v)) rows.push_back(row_at(v, std::ssize(rows)));
+    device.fill_normal(v, 7, 3, 2);
+    return device.gather_rows(v, rows);
+  };
+  const std::vector<float> values = values_in(Layout::kBshd, 1);
+  EXPECT_EQ(values, values_in(Layout::kBhsd, 3));
+
+  double mean = 0;
+  double variance = 0;
+  for (const float value : values) {
+    mean += value / static_cast<double>(values.size());
+    variance += (value - 3) * (value - 3) / static_cast<double>(values.size());
+  }
+  EXPECT_NEAR(mean, 3, 0.05);
+  EXPECT_NEAR(variance, 4, 0.15);
+}
+
+}  // namespace
+}  // namespace attnbench::test

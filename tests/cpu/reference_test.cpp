@@ -1,0 +1,95 @@
+#include "cpu/reference.hpp"
+
+#include <gmock/gmock.h>
+
+#include <numeric>
+
+#include "bench/edge_cases.hpp"
+#include "bench/sampling.hpp"
+#include "bench/tensors.hpp"
+#include "cpu/cpu_device.hpp"
+
+namespace attnbench {
+namespace {
+
+std::vector<RowIndex> all_rows(const TensorView& view) {
+  std::vector<RowIndex> rows;
+  for (int64_t row = 0; row < row_count(view); ++row) rows.push_back(row_at(view, row));
+  return rows;
+}
+
+TEST(Reference, GivesTheKnownAnswersOfTheEdgeCases) {
+  CpuDevice device;
+  int known = 0;
+  for (const EdgeCase& edge : edge_cases()) {
+    if (edge.inputs.expected_o.empty()) continue;
+    ++known;
+    Case spec = edge.shapes.at(0);
+    spec.dtype = Dtype::kF32;
+    const CaseTensors tensors(device, lay_out(spec));
+    draw_inputs(device, tensors.problem(), edge.inputs, 0);
+    if (edge.inputs.numbered_v) number_values(device, tensors.problem());
+    const std::vector<double> o =
+        cpu::reference_query_rows(tensors.problem(), all_rows(tensors.problem().o)).o;
+    for (size_t i = 0; i < o.size(); ++i) {
+      EXPECT_NEAR(o[i], edge.inputs.expected_o.at(i / spec.head_dim), 1e-12) << edge.name;
+    }
+  }
+  EXPECT_EQ(known, 7);
+}
+
+class ReferenceGradients : public ::testing::TestWithParam<Case> {
+ protected:
+  ReferenceGradients() { draw_inputs(device_, problem_, {}, 1); }
+
+  // The loss is the sum of O * dO, so its gradient with respect to O is dO.
+  double loss() {
+    const std::vector<RowIndex> rows = all_rows(problem_.o);
+    const std::vector<double> o = cpu::reference_query_rows(problem_, rows).o;
+    return std::inner_product(o.begin(), o.end(), device_.gather_rows(problem_.d_o, rows).begin(), 0.0);
+  }
+
+  void expect_finite_differences(const TensorView& input, const std::vector<double>& gradient) {
+    ASSERT_EQ(gradient.size(), row_count(input) * input.head_dim);
+    for (int64_t i = 0; i < std::ssize(gradient); ++i) {
+      float& value =
+          reinterpret_cast<float*>(row_address(input, row_at(input, i / input.head_dim)))[i % input.head_dim];
+      const float original = value;
+      const double above = value = original + 0x1p-12F;
+      const double loss_above = loss();
+      const double below = value = original - 0x1p-12F;
+      const double loss_below = loss();
+      value = original;
+      EXPECT_NEAR(gradient[i], (loss_above - loss_below) / (above - below), 1e-6) << "element " << i;
+    }
+  }
+
+  CpuDevice device_;
+  CaseTensors tensors_{device_, lay_out(GetParam())};
+  const Problem& problem_ = tensors_.problem();
+};
+
+TEST_P(ReferenceGradients, MatchFiniteDifferences) {
+  expect_finite_differences(problem_.q, cpu::reference_query_rows(problem_, all_rows(problem_.q)).d_q);
+
+  KeyReference all;
+  for (const KeySample& head : sample_keys(GetParam(), problem_.batch * problem_.kv_heads, 0)) {
+    const KeyReference part = cpu::reference_key_rows(problem_, head.batch, head.kv_head, head.keys);
+    all.d_k.insert(all.d_k.end(), part.d_k.begin(), part.d_k.end());
+    all.d_v.insert(all.d_v.end(), part.d_v.begin(), part.d_v.end());
+  }
+  expect_finite_differences(problem_.k, all.d_k);
+  expect_finite_differences(problem_.v, all.d_v);
+}
+
+Case grouped(int64_t seq, int64_t seq_kv, bool causal, int64_t window, CausalAlign align = {}) {
+  return {2, 4, 2, seq, seq_kv, 3, Dtype::kF32, causal, align, window, Pass::kBwd};
+}
+
+INSTANTIATE_TEST_SUITE_P(Masks, ReferenceGradients,
+                         ::testing::Values(grouped(4, 5, false, 0), grouped(6, 3, true, 0),
+                                           grouped(5, 5, true, 2), grouped(4, 7, false, 2),
+                                           grouped(3, 6, true, 0, CausalAlign::kTopLeft)));
+
+}  // namespace
+}  // namespace attnbench
