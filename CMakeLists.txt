@@ -10,7 +10,7 @@ set(ATTNBENCH_CUDA_ARCHS "" CACHE STRING "Compute capabilities, such as 80;90. E
 option(ATTNBENCH_ALL_ARCHS "Build for sm_80 and sm_90 as well as for the cards at hand" OFF)
 set(ATTNBENCH_CUDNN AUTO CACHE STRING "Build the cuDNN plug-in: AUTO, ON or OFF")
 option(ATTNBENCH_TESTS "Build the tests" ON)
-option(ATTNBENCH_WERROR "Treat compiler warnings as errors" ON)
+option(ATTNBENCH_WERROR "Treat compiler warnings as errors, as CI does" OFF)
 
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)

@@ -19,6 +19,10 @@ target_compile_options(
   attnbench_options
   INTERFACE "$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wpedantic;-Wno-missing-field-initializers>"
             "$<$<COMPILE_LANGUAGE:CUDA>:-Xcompiler=-Wall>")
+if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 13)
+  # When optimising, GCC 12 sees an overlapping copy in "text" + std::string.
+  target_compile_options(attnbench_options INTERFACE $<$<AND:$<COMPILE_LANGUAGE:CXX>,$<NOT:$<CONFIG:None>>>:-Wno-restrict>)
+endif()
 if(ATTNBENCH_WERROR)
   target_compile_options(attnbench_options INTERFACE $<$<COMPILE_LANGUAGE:CXX>:-Werror>
                                                      $<$<COMPILE_LANGUAGE:CUDA>:-Werror=all-warnings>)
@@ -113,6 +117,8 @@ function(attnbench_test name)
   target_include_directories(${name} PRIVATE ${PROJECT_SOURCE_DIR}/tests)
   target_link_libraries(${name} PRIVATE attnbench_options ${arg_LIBRARIES} GTest::gmock_main GTest::gmock
                                         GTest::gtest)
+  # Optimising a test costs more time than it saves.
+  target_compile_options(${name} PRIVATE $<$<AND:$<COMPILE_LANGUAGE:CXX>,$<CONFIG:Release>>:-O0>)
   attnbench_place(${name} ${ATTNBENCH_TEST_DIR})
   if(arg_DEPENDS)
     add_dependencies(${name} ${arg_DEPENDS})
