@@ -63,6 +63,7 @@ Rounds::Rounds(const Session& session, Group group, const Buffer& flush)
     : session_(session), order_(std::move(group)), flush_(flush), random_(session.settings.seed) {}
 
 void Rounds::measure() {
+  flush_.fill(0);  // like every kernel, once before it goes behind the gate
   warm_up();
   const bool burst = session_.settings.regime == Regime::kBurst;
   std::map<const Contender*, std::vector<Sample>> samples;
