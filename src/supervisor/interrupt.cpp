@@ -5,7 +5,7 @@
 namespace attnbench {
 namespace {
 
-volatile std::sig_atomic_t received = 0;  // NOLINT(cppcoreguidelines-avoid-non-const-global-variables)
+volatile std::sig_atomic_t received = 0;
 
 void note(int signal) {
   received = signal;

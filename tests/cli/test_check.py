@@ -3,6 +3,7 @@
 import csv
 import shlex
 
+import pytest
 from program import CPU, as_json, attnbench, misbehaving, refusal
 
 
@@ -12,12 +13,12 @@ def test_a_healthy_build_passes_with_the_baselines_overflow_as_a_known_limit():
     assert " 0 failed" in text
 
 
-def test_a_failure_prints_a_command_that_repeats_it():
-    for selection in ("check --device cpu --small --random 1 --dtypes f32 --pass fwd", f"check {CPU} --seq 9"):
-        words = f"{selection} --seed 3 --impls nan"
-        failure = as_json(words, *misbehaving("nan"), status=1)["results"][0]
-        assert failure["repeat"] in attnbench(words, *misbehaving("nan"), status=1).stdout
-        assert failure in as_json("", *shlex.split(failure["repeat"])[1:], status=1)["results"]
+@pytest.mark.parametrize("selection", ["--device cpu --edge empty-rows", f"{CPU} --seq 9 --causal"])
+def test_a_failure_prints_a_command_that_repeats_it(selection):
+    words = f"check {selection} --seed 3 --impls nan"
+    failure = as_json(words, *misbehaving("nan"), status=1)["results"][0]
+    assert failure["repeat"] in attnbench(words, *misbehaving("nan"), status=1).stdout
+    assert failure in as_json("", *shlex.split(failure["repeat"])[1:], status=1)["results"]
 
 
 def test_one_dropped_key_in_16k_is_wrong():

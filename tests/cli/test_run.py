@@ -66,8 +66,15 @@ def test_a_plugin_cannot_take_a_name_in_use(names):
 
 def test_shards_split_the_cases_and_may_be_empty():
     shards = [as_json(f"run {QUICK} --seq 1..4 --shard {index}/4") for index in (1, 2, 3, 4)]
-    assert [[row["case"]["seq"] for row in shard["results"]] for shard in shards] == [[1, 1], [2, 2], [4, 4], []]
+    lengths = [[row["case"]["seq"] for row in shard["results"]] for shard in shards]
+    assert lengths == [[1, 1], [2, 2], [4, 4], []]
     assert all(shard["complete"] for shard in shards)
+
+
+def test_breakdown_times_the_baselines_stages():
+    naive, fused = as_json(f"run {QUICK} --seq 8 --breakdown")["results"]
+    assert len(naive["stages"]) == 3
+    assert "stages" not in fused
 
 
 def test_profile_takes_one_sample():
@@ -103,7 +110,9 @@ def test_a_worker_that_cannot_start_exits_3_and_spares_the_old_file(tmp_path):
     (tmp_path / "bin").mkdir()
     shutil.copy(install_root() / "bin/attnbench", tmp_path / "bin")
     (tmp_path / "out.json").write_text("old")
-    done = attnbench(f"run {QUICK} --seq 8 -o out.json", executable=tmp_path / "bin/attnbench", cwd=tmp_path, status=3)
+    done = attnbench(
+        f"run {QUICK} --seq 8 -o out.json", executable=tmp_path / "bin/attnbench", cwd=tmp_path, status=3
+    )
     assert "the worker cannot start" in done.stderr
     assert (tmp_path / "out.json").read_text() == "old"
 

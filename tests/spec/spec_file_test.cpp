@@ -140,7 +140,7 @@ std::string mutate(std::string text, std::mt19937& random) {
 
 // Any other exception, a crash or a hang fails the test.
 TEST(SpecFile, AMutatedSpecIsReadOrRefusedInPrintableWords) {
-  std::mt19937 random(1);  // NOLINT(cert-msc32-c,cert-msc51-cpp)
+  std::mt19937 random(1);
   int accepted = 0;
   for (int round = 0; round < 3000; ++round) {
     const std::string message =

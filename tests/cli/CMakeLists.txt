@@ -1,0 +1,1 @@
+attnbench_test(cli_test SOURCES progress_test.cpp LIBRARIES attnbench_commands)
