@@ -24,13 +24,8 @@ void prepare_process() {
 
 ExitCode dispatch(std::vector<std::string> words) {
   const std::vector<Command> commands = {
-      run_command(),
-      plan_command(),
-      check_command(),
-      doctor_command(),
-      diff_command(),
-      report_command(),
-      merge_command(),
+      run_command(),  plan_command(),   check_command(), doctor_command(),
+      diff_command(), report_command(), merge_command(),
   };
   const auto parsed = parse_command_line(commands, std::move(words));
   if (const auto* invocation = std::get_if<Invocation>(&parsed))
