@@ -23,6 +23,12 @@ ExitCode plan(const Arguments& arguments) {
                  .impls = sweep.settings.impls,
                  .memory_bytes = memory_limit(sweep.settings),
                  .device_kind = sweep.settings.device.kind};
+  if (const auto path = arguments.value("like")) {
+    const Environment measured = read_results(*path).environment;
+    plan.ceilings = measured.ceilings;
+    if (!sweep.settings.mem_limit_bytes && measured.memory_bytes > 0)
+      plan.memory_bytes = measured.memory_bytes;
+  }
   for (const std::size_t position : shard_positions(sweep.cases.size(), shard))
     plan.cases.push_back(std::move(sweep.cases[position]));
   write_output(render_plan(plan, format, stdout_terminal()));
@@ -32,10 +38,12 @@ ExitCode plan(const Arguments& arguments) {
 }  // namespace
 
 Command plan_command() {
+  const Option like{"like", Option::Arity::kOne, "FILE",
+                    "Take the device's memory and ceilings from this result file [an H100's]"};
   return {.name = "plan",
           .summary = "List the cases of a sweep with FLOPs, bytes and expected OOMs; needs no GPU",
           .operands = spec_operand(),
-          .options = with_sweep_options({format_option(kTextFormats), shard_option()}),
+          .options = with_sweep_options({format_option(kTextFormats), shard_option(), like}),
           .examples =
               "  attnbench plan core\n"
               "  attnbench plan memory --mem-limit 24GiB\n"

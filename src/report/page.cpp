@@ -34,7 +34,7 @@ h3{margin:28px 0 2px;font-size:16px}
 p{margin:4px 0;color:var(--faint);font-size:14px}
 .alert{margin:12px 0;padding:8px 12px;border-left:4px solid var(--warning);background:var(--hover);color:var(--ink)}
 .charts{display:grid;grid-template-columns:repeat(auto-fill,minmax(min(100%,460px),1fr));gap:16px}
-.charts>svg{box-sizing:border-box;width:100%;border:1px solid var(--rule);border-radius:8px}
+.charts>svg{box-sizing:border-box;width:100%;height:100%;border:1px solid var(--rule);border-radius:8px}
 .scroll{margin:10px 0;overflow-x:auto}
 table{border-collapse:collapse;font-size:13.5px;font-variant-numeric:tabular-nums}
 th,td{padding:3px 10px;text-align:right;white-space:nowrap}

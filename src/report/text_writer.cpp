@@ -8,6 +8,7 @@
 namespace attnbench {
 namespace {
 
+constexpr std::size_t kLongestItem = 24;
 constexpr std::string_view kBold = "\x1b[1m";
 constexpr std::string_view kReset = "\x1b[0m";
 constexpr std::array<std::string_view, 5> kToneCodes = {"", "\x1b[32m", "\x1b[31m", "\x1b[33m", "\x1b[2m"};
@@ -91,21 +92,27 @@ Grid roomiest_grid(const Section& section, std::size_t width) {
   }
 }
 
-// Breaks at spaces, and indents the lines after the first.
+// The next piece that should stay on one line: a short item of a list, such as "flush_mib auto,", or a word.
+std::string_view next_piece(std::string_view text) {
+  const std::size_t comma = text.substr(0, kLongestItem).find(", ");
+  if (comma != std::string_view::npos) return text.substr(0, comma + 1);
+  return text.size() < kLongestItem ? text : text.substr(0, text.find(' ', 1));
+}
+
+// Indents the lines after the first.
 std::string wrapped(std::string_view raw, std::size_t width) {
-  const std::string text = one_line(raw);
+  const std::string line = one_line(raw);
   std::string result;
   std::size_t used = 0;
-  for (std::size_t start = 0; start < text.size();) {
-    const std::size_t end = std::min(text.find(' ', start + 1), text.size());
-    const std::string_view word = std::string_view(text).substr(start, end - start);
-    if (used > 0 && used + text_width(word) > width) {
+  for (std::string_view rest = line; !rest.empty();) {
+    const std::string_view piece = next_piece(rest);
+    if (used > 0 && piece.starts_with(' ') && used + text_width(piece) > width) {
       result += "\n ";
       used = 1;
     }
-    result += word;
-    used += text_width(word);
-    start = end;
+    result += piece;
+    used += text_width(piece);
+    rest.remove_prefix(piece.size());
   }
   return result;
 }

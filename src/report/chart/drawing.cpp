@@ -13,16 +13,16 @@ namespace {
 constexpr double kMargin = 16;
 constexpr double kLeft = 66;
 constexpr double kRight = kChartWidth - 20;
-constexpr double kTop = 62;
-constexpr double kBottom = 310;
+constexpr double kTop = 66;
+constexpr double kBottom = 314;
 constexpr double kLegendTop = kBottom + 60;
 constexpr double kLegendRow = 19;
 constexpr double kSwatchWidth = 30;
 
 // Text cannot be measured here, so this is a generous mean for the 12px font.
-constexpr double kCharacterWidth = 6.3;
-constexpr std::size_t kLongestTitle = 64;
-constexpr std::size_t kLongestLine = 88;
+constexpr double kCharacterWidth = 6.7;
+constexpr std::size_t kLongestTitle = 58;
+constexpr std::size_t kLongestLine = 80;
 constexpr std::size_t kLongestLabel = 72;
 
 constexpr std::size_t kColours = 8;
@@ -99,7 +99,7 @@ std::string draw_wall(const Chart& chart, const Wall& wall) {
   return in_colour(
       wall.colour,
       shape("wall", fmt::format("{}H{}V{}z", edge, kRight, kTop)) + shape("guide", edge) +
-          text(x + (has_room_before ? -6 : 6), kBottom - 7, has_room_before ? "end" : "start", wall.label));
+          text(has_room_before ? kRight : x, kTop - 5, has_room_before ? "end" : "start", wall.label));
 }
 
 // Lines rise to the right, so a level's label is safest on the left. A roof has room only over its flat part.

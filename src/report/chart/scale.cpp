@@ -68,7 +68,8 @@ Scale linear_scale(std::span<const double> values) {
   const double step =
       round_number(round_index_at_least(std::max(most - least, 0.05 * most) / (kMostTicks - 1)));
   const auto first = static_cast<int>(std::floor(least / step));
-  const auto last = static_cast<int>(std::floor(most / step)) + 1;
+  const auto last =
+      static_cast<int>(std::ceil((most + 0.06 * (most - least)) / step + 0.01));  // room for a label
   Scale scale{.low = first * step, .high = last * step};
   for (int i = first; i <= last; ++i) scale.ticks.push_back(plain_tick(i * step));
   return scale;
@@ -84,8 +85,8 @@ Scale decade_scale(std::span<const double> values) {
 
 Scale byte_scale(std::span<const double> values) {
   const std::vector<double> sorted = positive_values(values);
-  const int first = static_cast<int>(std::ceil(std::log2(sorted.front()))) - 1;
-  const int last = static_cast<int>(std::floor(std::log2(sorted.back()))) + 1;
+  const int first = static_cast<int>(std::floor(std::log2(sorted.front()) - 0.5));
+  const int last = static_cast<int>(std::ceil(std::log2(sorted.back()) + 0.5));
   return ladder_scale(first, last, 1 + (last - first) / (kMostTicks + 1), [](int i) {
     return Tick{std::exp2(i), format_size(std::exp2(i))};
   });

@@ -42,8 +42,10 @@ std::string_view chart_styles() {
 
 std::string inline_svg(const Chart& chart) {
   const Drawing drawing = draw_chart(chart);
-  return fmt::format("<svg class=\"chart\" viewBox=\"0 0 {} {}\" role=\"img\" aria-label=\"{}\">\n{}</svg>\n",
-                     kChartWidth, drawing.height, escape_xml(chart.title), drawing.elements);
+  return fmt::format(
+      "<svg class=\"chart\" viewBox=\"0 0 {} {}\" preserveAspectRatio=\"xMidYMin\" role=\"img\" "
+      "aria-label=\"{}\">\n{}</svg>\n",
+      kChartWidth, drawing.height, escape_xml(chart.title), drawing.elements);
 }
 
 std::string svg_file(std::span<const Chart> charts, const std::string& note) {

@@ -1,0 +1,116 @@
+import csv
+import re
+
+import pytest
+from program import as_json, attnbench, refusal
+from result_files import CARD, save, sweep_rows, timed, untimed
+
+
+@pytest.fixture
+def stored(tmp_path):
+    return save(tmp_path / "sweep.json", *sweep_rows())
+
+
+def lines(words, *more):
+    """The output with its padding and column rules removed."""
+    return [" ".join(line.replace("|", " ").split()) for line in attnbench(words, *more).stdout.splitlines()]
+
+
+def records(words, *more):
+    return list(csv.DictReader(attnbench(words, *more, "--format=csv").stdout.splitlines()))
+
+
+def test_a_row_has_times_rates_memory_and_speedup(stored):
+    text = lines("report", stored)
+    assert text[0] == "Test card: f16, no mask, fwd"
+    assert text[1].startswith("baseline naive, burst regime, batch 1, heads 16,")
+    assert "4096 8.00 7.98/8.02 8.59 1 MiB 1.00 0.998/1.00 68.7 1 MiB 8.00x 7.98/8.02" in text
+    assert "8192 OOM, needs 128 GiB 4.00 3.99/4.01 68.7 1 MiB -" in text
+    assert [line.split()[0] for line in text if "~1.00x" in line] == ["256"]
+    assert "Geometric mean speed-up: fused 1.682x (4 of 5 cases)" in text
+
+
+def test_the_summary_names_the_first_win_and_the_first_oom(stored):
+    assert "f16, no mask, fwd fused seq 512 8.00x seq 8192" in lines("report", stored)
+    assert "f16, no mask, fwd fused never 1.00x none" in lines("report --seq 128,256", stored)
+    assert "Summary" not in lines("report --brief", stored)
+
+
+def test_the_io_model(stored):
+    naive, fused = records("report --seq 4096", stored)
+    tensors, scores = 4 * (16 * 4096 * 64 * 2), 16 * (32 << 20)
+    assert int(naive["score_bytes_per_head"]) == 32 << 20
+    assert (int(naive["model_hbm_bytes"]), int(fused["model_hbm_bytes"])) == (tensors + 4 * scores, tensors)
+    assert (naive["model_bound"], fused["model_bound"]) == ("memory", "compute")
+    assert float(fused["model_intensity"]) == 2048
+    assert float(fused["gemm_share"]) == pytest.approx(68.719 / 800, rel=1e-4)
+    assert float(fused["copy_share"]) == pytest.approx(tensors / 1e-3 / 3200e9)
+    assert "Measured ceilings: GEMM 800 TFLOP/s, copy 3200 GB/s, ridge 250 FLOP/B" in lines("report", stored)
+
+
+def test_a_plan_takes_the_card_from_a_result_file(tmp_path):
+    path = save(tmp_path / "small.json", environment={**CARD, "memory_bytes": 1 << 30})
+    cases = as_json("plan --seq 4k,8k --like", path)["cases"]
+    assert [(case["ridge"], case["expected_oom"]) for case in cases] == [(250, []), (250, ["naive"])]
+
+
+def test_one_table_for_each_dtype_mask_and_pass(tmp_path):
+    cases = [{}, {"head_dim": 128}, {"dtype": "tf32"}, {"causal": True, "window": 8}, {"pass": "bwd"}]
+    text = lines("report --brief", save(tmp_path / "r.json", *(timed(1, case=case) for case in cases)))
+    assert [line.removeprefix("Test card: ") for line in text if line.startswith("Test card")] == [
+        "f16, no mask, fwd",
+        "tf32, no mask, fwd",
+        "f16, causal, window 8, fwd",
+        "f16, no mask, bwd",
+    ]
+    assert sum(line.startswith("seq head_dim ms") for line in text) == 1
+
+
+def test_many_implementations_are_stacked_to_fit(tmp_path):
+    rows = [timed(1 + i, f"fused:tile{i}", variant=f"kernel{i}") for i in range(7)]
+    path = save(tmp_path / "r.json", timed(8, "naive"), *rows)
+    assert "fused:tile3 4.00 3.99/4.01 1.07 1 MiB 2.00x 2.00/2.00 kernel3" in lines("report", path)
+    assert max(map(len, attnbench("report", path).stdout.splitlines())) <= 120
+
+
+def test_caveats_and_reasons_are_shown(tmp_path):
+    stages = [{"name": "scores", "median_ms": 1}, {"name": "softmax", "median_ms": 3}]
+    rows = [timed(4, "naive", throttled_share=1, gated=False, stages=stages), untimed("unsupported")]
+    text = "\n".join(lines("report", save(tmp_path / "r.json", *rows, complete=False)))
+    for words in ("!4.00", "throttled", "ungated", "n/s", "why unsupported", "softmax 3.00 75%", "incomplete"):
+        assert words in text
+
+
+def test_rebasing_and_slicing_the_baseline_away(stored):
+    (naive,) = records("report --seq 4096 --baseline fused --impls naive", stored)
+    assert float(naive["speedup"]) == pytest.approx(1 / 8, rel=1e-3)
+    rebased = as_json("report --seq 512 --baseline flash", stored)
+    assert rebased["baseline"] == "fused"
+    assert [row["speedup"]["median"] for row in rebased["results"]] == pytest.approx([0.5, 1], rel=1e-3)
+
+
+def test_minima(tmp_path):
+    path = save(tmp_path / "r.json", timed(1, "naive", spread=[9, 6, 9]), timed(1, spread=[2, 3, 3]))
+    fused = records("report --stat min", path)[1]
+    assert (fused["ms"], fused["speedup"], fused["ms_p10"]) == ("2", "3", "")
+
+
+def test_markdown_rows_have_as_many_cells_as_their_heading(stored):
+    for block in attnbench("report --format md", stored).stdout.split("\n\n"):
+        assert len({len(re.findall(r"(?<!\\)\|", line)) for line in block.splitlines()}) == 1
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        ("--baseline naiv", "did you mean 'naive'"),
+        ("--impls cudnn", "cudnn"),
+        ("--seq 7", "no row"),
+        ("--stat max", "--stat"),
+        ("--charts time", "html or svg"),
+        ("--format svg --charts tim", "did you mean 'time'"),
+        ("--format svg --charts speedup --impls naive", "nothing to draw"),
+    ],
+)
+def test_bad_flags(stored, flags, cause):
+    assert cause in refusal(f"report {flags}", stored)
