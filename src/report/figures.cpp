@@ -18,7 +18,7 @@ std::string format_figure(double value, int digits) {
 }
 
 std::string format_ratio(double ratio) {
-  return format_figure(ratio, ratio < 0.995 ? 2 : 3);
+  return ratio >= 0.1 && ratio < 1 ? fmt::format("{:.2f}", ratio) : format_figure(ratio);
 }
 
 std::string format_size(double bytes) {

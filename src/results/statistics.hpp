@@ -39,7 +39,7 @@ struct Estimate {
   [[nodiscard]] std::optional<Interval> interval95() const;
 };
 
-// The error comes from two order statistics (Price and Bonett's method), so it assumes no distribution,
+// The error comes from two order statistics, so it assumes no distribution,
 // ignores outliers, and unlike a bootstrap is quick and the same every time.
 Estimate estimate_median(std::span<const double> values);
 

@@ -36,4 +36,8 @@ def sweep_rows():
     rows = []
     for seq, naive_ms, fused_ms in [(128, 0.01, 0.02), (256, 0.04, 0.04), (512, 0.2, 0.1), (4096, 8, 1)]:
         rows += [timed(naive_ms, "naive", seq), timed(fused_ms, "fused", seq, spread=JITTER[::-1])]
-    return [*rows, untimed("oom", "naive", 8192, needed_bytes=128 << 30, free_bytes=1), timed(4, "fused", 8192)]
+    return [
+        *rows,
+        untimed("oom", "naive", 8192, needed_bytes=128 << 30, free_bytes=1),
+        timed(4, "fused", 8192),
+    ]

@@ -67,7 +67,9 @@ def test_a_run_with_no_rows_lists_them_as_missing(files):
 
 def test_an_incomplete_new_file_fails(files):
     paths = files([timed(1)], [timed(1)], complete=False)
-    assert "FAIL: the new results are incomplete" in attnbench("diff --allow-missing", *paths, status=1).stdout
+    assert (
+        "FAIL: the new results are incomplete" in attnbench("diff --allow-missing", *paths, status=1).stdout
+    )
     assert "old file is incomplete" in attnbench("diff", *reversed(paths)).stdout
 
 
@@ -130,7 +132,9 @@ def test_another_device_needs_force_and_another_regime_is_refused(files):
 
 
 def test_other_versions_are_noted(tmp_path):
-    paths = [save(tmp_path / v, timed(1), environment={**CARD, "versions": {"driver": v}}) for v in ("550", "580")]
+    paths = [
+        save(tmp_path / v, timed(1), environment={**CARD, "versions": {"driver": v}}) for v in ("550", "580")
+    ]
     assert "driver '550' against '580'" in attnbench("diff", *paths).stdout
 
 

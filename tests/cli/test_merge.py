@@ -8,7 +8,12 @@ BUILD = {**CARD, "program_hash": "aa", "plugin_hashes": {"mine": "bb"}}
 @pytest.fixture
 def shard(tmp_path):
     def make(index, count=3, **fields):
-        fields = {"environment": BUILD, "cases_hash": "cc", "shards": {"count": count, "held": [index]}, **fields}
+        fields = {
+            "environment": BUILD,
+            "cases_hash": "cc",
+            "shards": {"count": count, "held": [index]},
+            **fields,
+        }
         return save(tmp_path / f"{len(list(tmp_path.iterdir()))}.json", timed(1, seq=index), **fields)
 
     return make

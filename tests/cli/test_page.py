@@ -38,7 +38,9 @@ def test_the_svg_has_the_five_charts(tmp_path):
     root = ElementTree.parse(tmp_path / "charts.svg").getroot()
     titles = [text.text.split(":")[0] for text in root.iter(SVG + "text") if text.get("class") == "title"]
     assert titles == ["Time in ms", "TFLOP/s", "Speed-up over naive", "Peak memory", "Roofline in TFLOP/s"]
-    assert {"line", "band", "wall", "cross", "guide"} <= {path.get("class") for path in root.iter(SVG + "path")}
+    assert {"line", "band", "wall", "cross", "guide"} <= {
+        path.get("class") for path in root.iter(SVG + "path")
+    }
 
 
 def test_a_chart_says_when_batch_changes_along_a_line(tmp_path):

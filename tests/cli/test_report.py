@@ -6,6 +6,11 @@ from program import as_json, attnbench, refusal
 from result_files import CARD, save, sweep_rows, timed, untimed
 
 
+@pytest.fixture(autouse=True)
+def default_width(monkeypatch):
+    monkeypatch.setenv("COLUMNS", "120")
+
+
 @pytest.fixture
 def stored(tmp_path):
     return save(tmp_path / "sweep.json", *sweep_rows())
@@ -77,7 +82,15 @@ def test_caveats_and_reasons_are_shown(tmp_path):
     stages = [{"name": "scores", "median_ms": 1}, {"name": "softmax", "median_ms": 3}]
     rows = [timed(4, "naive", throttled_share=1, gated=False, stages=stages), untimed("unsupported")]
     text = "\n".join(lines("report", save(tmp_path / "r.json", *rows, complete=False)))
-    for words in ("!4.00", "throttled", "ungated", "n/s", "why unsupported", "softmax 3.00 75%", "incomplete"):
+    for words in (
+        "!4.00",
+        "throttled",
+        "ungated",
+        "n/s",
+        "why unsupported",
+        "softmax 3.00 75%",
+        "incomplete",
+    ):
         assert words in text
 
 

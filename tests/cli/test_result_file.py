@@ -48,7 +48,9 @@ def test_a_resaved_file_reads_the_same(tmp_path, resave):
 
 
 def test_a_file_may_come_through_a_pipe():
-    assert as_json("report /dev/stdin", input=json.dumps(document(timed(2))))["results"][0]["ms"]["median"] == 2
+    assert (
+        as_json("report /dev/stdin", input=json.dumps(document(timed(2))))["results"][0]["ms"]["median"] == 2
+    )
 
 
 def test_keys_from_a_later_version_are_ignored(tmp_path):
@@ -85,7 +87,11 @@ def test_an_edited_median_is_pointed_out(tmp_path):
 def test_a_bad_file_is_refused_with_the_cause(tmp_path, content, cause):
     path = tmp_path / "bad.json"
     path.write_text(content if isinstance(content, str) else json.dumps(content))
-    for command in (["report", path], ["merge", path], ["diff", save(tmp_path / "good.json", timed(1)), path]):
+    for command in (
+        ["report", path],
+        ["merge", path],
+        ["diff", save(tmp_path / "good.json", timed(1)), path],
+    ):
         message = refusal(*command)
         assert "bad.json" in message
         assert cause in message
