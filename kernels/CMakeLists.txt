@@ -1,0 +1,47 @@
+# Real code for each architecture asked for, and PTX of the newest for cards newer still.
+function(gencode_flags out)
+  set(archs ${ARGN})
+  list(SORT archs COMPARE NATURAL)
+  list(GET archs -1 newest)
+  list(TRANSFORM archs REPLACE "^(.+)$" "-gencode=arch=compute_\\1,code=sm_\\1")
+  set(${out} ${archs} -gencode=arch=compute_${newest},code=compute_${newest} PARENT_SCOPE)
+endfunction()
+
+function(compile_for target)
+  target_compile_options(${target} PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:${ARGN}>")
+endfunction()
+
+gencode_flags(every_arch ${ATTNBENCH_CUDA_ARCHS})
+
+attnbench_library(
+  attnbench_support_kernels
+  SOURCES naive/softmax.cu support/gate.cu support/reference.cu support/tensor_ops.cu
+  LIBRARIES CUDA::cudart_static)
+compile_for(attnbench_support_kernels ${every_arch})
+attnbench_check_ptxas(attnbench_support_kernels)
+
+set(portable_archs ${ATTNBENCH_CUDA_ARCHS})
+list(FILTER portable_archs EXCLUDE REGEX "^7[0-9]$")
+if(portable_archs)
+  set(build_sm80 TRUE)
+endif()
+if(90 IN_LIST ATTNBENCH_CUDA_ARCHS)
+  set(build_sm90 TRUE)
+endif()
+include(instantiate.cmake)
+include(variants.cmake)
+
+attnbench_public_library(
+  attnbench_kernels
+  SOURCES api/attention.cpp api/card.cpp api/problem.cpp common/gradient_rows.cu sm90/backward_plan.cpp sm90/forward_plan.cpp sm90/merge_splits.cu
+          sm90/tensor_map.cpp sm90/tile_counter.cu ${table_sources}
+  LIBRARIES CUDA::cudart_static)
+compile_for(attnbench_kernels ${every_arch})
+attnbench_check_ptxas(attnbench_kernels)
+
+if(build_sm90)
+  attnbench_library(attnbench_sm90_kernels SOURCES ${sm90_sources} LIBRARIES CUDA::cudart_static)
+  compile_for(attnbench_sm90_kernels -gencode=arch=compute_90a,code=sm_90a)
+  attnbench_check_ptxas(attnbench_sm90_kernels)
+  target_link_libraries(attnbench_kernels PRIVATE attnbench_sm90_kernels)
+endif()

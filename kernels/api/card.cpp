@@ -1,0 +1,46 @@
+#include "api/card.hpp"
+
+#include <array>
+#include <stdexcept>
+
+namespace attnbench::kernels {
+
+void check_cuda(cudaError_t status, const char* action) {
+  if (status == cudaSuccess) return;
+  cudaGetLastError();
+  throw std::runtime_error(std::string(action) + ": " + cudaGetErrorString(status));
+}
+
+Card current_card() {
+  int device = 0;
+  check_cuda(cudaGetDevice(&device), "finding the CUDA device");
+  const auto attribute = [device](cudaDeviceAttr which) {
+    int value = 0;
+    check_cuda(cudaDeviceGetAttribute(&value, which, device), "querying the CUDA device");
+    return value;
+  };
+  return {10 * attribute(cudaDevAttrComputeCapabilityMajor) + attribute(cudaDevAttrComputeCapabilityMinor),
+          attribute(cudaDevAttrMultiProcessorCount), attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin),
+          attribute(cudaDevAttrL2CacheSize)};
+}
+
+void launch(const Launch& what, const void* params, cudaStream_t stream) {
+  if (what.shared_bytes > 0) {
+    check_cuda(cudaFuncSetAttribute(what.entry, cudaFuncAttributeMaxDynamicSharedMemorySize, what.shared_bytes),
+               "loading a kernel");
+  }
+  cudaLaunchAttribute dependent{};
+  dependent.id = cudaLaunchAttributeProgrammaticStreamSerialization;
+  dependent.val.programmaticStreamSerializationAllowed = 1;
+  cudaLaunchConfig_t config{};
+  config.gridDim = dim3(what.blocks);
+  config.blockDim = dim3(what.threads);
+  config.dynamicSmemBytes = what.shared_bytes;
+  config.stream = stream;
+  config.attrs = &dependent;
+  config.numAttrs = what.dependent ? 1 : 0;
+  std::array<void*, 1> arguments{const_cast<void*>(params)};
+  check_cuda(cudaLaunchKernelExC(&config, what.entry, arguments.data()), "launching a kernel");
+}
+
+}  // namespace attnbench::kernels

@@ -1,0 +1,44 @@
+// The kernel families. Each returns no plan when it has no kernel for the problem, or none of the name that
+// the problem asks for.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "api/card.hpp"
+#include "api/problem.hpp"
+
+namespace attnbench::kernels {
+
+namespace sm90 {
+std::optional<Plan> plan_forward(const Problem& problem, const Card& card);
+std::optional<Plan> plan_backward(const Problem& problem, const Card& card);
+}  // namespace sm90
+
+namespace sm80 {
+std::optional<Plan> plan_forward(const Problem& problem, const Card& card);
+std::optional<Plan> plan_backward(const Problem& problem, const Card& card);
+}  // namespace sm80
+
+// Of the kernels that fit the problem and the card and pass `wanted`, those with the least padding.
+template <typename Config, typename Wanted>
+std::vector<const CompiledKernel<Config>*> tightest_kernels(const Problem& problem, const Card& card, Wanted wanted) {
+  std::vector<const CompiledKernel<Config>*> found;
+  for (const CompiledKernel<Config>& kernel : compiled_kernels<Config>()) {
+    const bool fits = kernel.entry.at(problem.dtype) != nullptr && kernel.config.head_dim >= problem.head_dim &&
+                      kernel.shared_bytes <= card.shared_bytes;
+    if (!fits || !(problem.variant.empty() ? wanted(kernel.config) : problem.variant == kernel.name)) continue;
+    if (!found.empty() && kernel.config.head_dim < found.front()->config.head_dim) found.clear();
+    if (found.empty() || kernel.config.head_dim == found.front()->config.head_dim) found.push_back(&kernel);
+  }
+  return found;
+}
+
+// The name in a result row, such as "128x128/d96".
+template <typename Config>
+std::string full_name(const CompiledKernel<Config>& kernel) {
+  return std::string(kernel.name) + "/d" + std::to_string(kernel.config.head_dim);
+}
+
+}  // namespace attnbench::kernels

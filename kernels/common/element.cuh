@@ -1,0 +1,81 @@
+// Conversions between the element types and fp32, and reductions across lanes.
+#pragma once
+
+#include <cuda_bf16.h>
+#include <cuda_fp16.h>
+
+#include <cstdint>
+#include <type_traits>
+
+#include "attnbench/types.h"
+
+namespace attnbench::kernels {
+
+inline constexpr uint32_t kAllLanes = 0xFFFFFFFFU;
+inline constexpr float kInfinity = __builtin_huge_valf();
+inline constexpr float kLog2E = 1.4426950408889634F;
+inline constexpr float kLn2 = 0.6931471805599453F;
+
+// Calls `action` with a value of the type in which `dtype` is stored.
+template <typename Action>
+auto with_storage_type(attnbench_dtype dtype, Action action) {
+  if (dtype == ATTNBENCH_F16) return action(__half{});
+  if (dtype == ATTNBENCH_BF16) return action(__nv_bfloat16{});
+  return action(float{});
+}
+
+template <typename T>
+__device__ __forceinline__ T* row_of(const attnbench_tensor& tensor, int64_t batch, int64_t head, int64_t token) {
+  return static_cast<T*>(tensor.data) + batch * tensor.batch_stride + head * tensor.head_stride +
+         token * tensor.token_stride;
+}
+
+// Two 16-bit elements in one register, `low` first in memory.
+template <typename T>
+__device__ __forceinline__ uint32_t pack(float low, float high) {
+  if constexpr (std::is_same_v<T, __half>) {
+    const __half2 pair = __floats2half2_rn(low, high);
+    return reinterpret_cast<const uint32_t&>(pair);
+  } else {
+    const __nv_bfloat162 pair = __floats2bfloat162_rn(low, high);
+    return reinterpret_cast<const uint32_t&>(pair);
+  }
+}
+
+// An accumulator packed in order is the next product's A operand.
+template <typename T, int kCount>
+__device__ __forceinline__ void pack_all(uint32_t (&packed)[kCount / 2], const float (&values)[kCount]) {
+#pragma unroll
+  for (int i = 0; i < kCount; i += 2) packed[i / 2] = pack<T>(values[i], values[i + 1]);
+}
+
+// kCount neighbouring elements, moved by one instruction.
+template <typename T, int kCount = 16 / sizeof(T)>
+struct alignas(kCount * sizeof(T)) Vector {
+  static constexpr int kSize = kCount;
+  T element[kCount];
+};
+
+// Tells the compiler that a value is the same in all lanes, so that it can use the uniform datapath.
+__device__ __forceinline__ int uniform(int value) {
+  return __shfl_sync(kAllLanes, value, 0);
+}
+
+// Across each aligned group of kLanes lanes. An accumulator row is spread over four.
+template <int kLanes, typename T>
+__device__ __forceinline__ T sum_across(T value) {
+#pragma unroll
+  for (int distance = 1; distance < kLanes; distance *= 2) value += __shfl_xor_sync(kAllLanes, value, distance);
+  return value;
+}
+
+template <int kLanes>
+__device__ __forceinline__ float max_across(float value) {
+#pragma unroll
+  for (int distance = 1; distance < kLanes; distance *= 2) {
+    value = fmaxf(value, __shfl_xor_sync(kAllLanes, value, distance));
+  }
+  return value;
+}
+
+}  // namespace attnbench::kernels

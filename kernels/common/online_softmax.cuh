@@ -1,0 +1,86 @@
+// The running softmax of a thread's two accumulator rows.
+//
+// A weight is exp2((score - reference) * scale_log2). Any reference gives the same softmax as long as no
+// weight overflows, so it need not be the running maximum. The first block sets it to that block's maximum.
+// Later blocks keep it and skip both the search for a maximum and the rescaling of O; the block's sum, which
+// is needed anyway, shows whether that was safe. If not, `absorb` redoes the block from the intact scores.
+#pragma once
+
+#include "common/element.cuh"
+#include "geometry/fragment.hpp"
+#include "ptx/math.cuh"
+
+namespace attnbench::kernels {
+
+struct OnlineSoftmax {
+  float reference[2] = {-kInfinity, -kInfinity};  // an unscaled score
+  float sum[2] = {0.F, 0.F};                      // over this thread's columns only
+
+  // Raises the reference to the block's maximum and turns the scores into weights. What was accumulated
+  // before must be multiplied by `correction`.
+  template <int kCount>
+  __device__ __forceinline__ void absorb(float (&scores)[kCount], float scale_log2, float (&correction)[2]) {
+    float top[2][2] = {{reference[0], scores[0]}, {reference[1], scores[2]}};  // two chains a row
+#pragma unroll
+    for (int i = 1; i < kCount; ++i) {
+      float& chain = top[fragment_half(i)][1 - i % 2];
+      chain = fmaxf(chain, scores[i]);
+    }
+    float shift[2];
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      const float raised = max_across<4>(fmaxf(top[half][0], top[half][1]));
+      shift[half] = raised == -kInfinity ? 0.F : raised;
+      correction[half] = ptx::exp2((reference[half] - shift[half]) * scale_log2);
+      reference[half] = raised;
+      sum[half] *= correction[half];
+    }
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) {
+      scores[i] = ptx::exp2((scores[i] - shift[fragment_half(i)]) * scale_log2);
+      sum[fragment_half(i)] += scores[i];
+    }
+  }
+
+  // Element i's weight under the present reference. It counts only if `accept` agrees.
+  __device__ __forceinline__ float try_weight(float score, int i, float scale_log2) const {
+    return ptx::exp2(fmaf(score, scale_log2, -reference[fragment_half(i)] * scale_log2));
+  }
+
+  // Takes a block's sums of tried weights if they are sound in the whole warp. T is what they are rounded to.
+  template <typename T>
+  __device__ __forceinline__ bool accept(const float (&block_sum)[2], float scale_log2) {
+    constexpr float kLargestSum = std::is_same_v<T, __half> ? 0x1p15F : 0x1p30F;
+    // try_weight rounds reference * scale_log2, which costs 2^-24 of that product in the exponent.
+    constexpr float kLargestBias = sizeof(T) == 2 ? 0x1p10F : 0x1p5F;
+    const bool sound = block_sum[0] + block_sum[1] <= kLargestSum &&
+                       fmaxf(fabsf(reference[0] * scale_log2), fabsf(reference[1] * scale_log2)) <= kLargestBias;
+    if (!__all_sync(kAllLanes, sound)) return false;
+    sum[0] += block_sum[0];
+    sum[1] += block_sum[1];
+    return true;
+  }
+
+  // Makes `sum` the whole row's. Call once, after the last block.
+  __device__ __forceinline__ void finish() {
+    sum[0] = sum_across<4>(sum[0]);
+    sum[1] = sum_across<4>(sum[1]);
+  }
+};
+
+// What normalises a row; one that saw no key becomes zero.
+__device__ __forceinline__ float normaliser(float sum) {
+  return sum == 0.F ? 0.F : ptx::reciprocal(sum);
+}
+
+__device__ __forceinline__ float log_sum_exp(float reference, float sum, float scale_log2) {
+  return sum == 0.F ? -kInfinity : fmaf(reference, scale_log2, __log2f(sum)) * kLn2;
+}
+
+template <int kCount>
+__device__ __forceinline__ void scale_rows(float (&values)[kCount], const float (&factor)[2]) {
+#pragma unroll
+  for (int i = 0; i < kCount; ++i) values[i] *= factor[fragment_half(i)];
+}
+
+}  // namespace attnbench::kernels

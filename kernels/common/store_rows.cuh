@@ -1,0 +1,40 @@
+// Writes accumulator rows to global memory straight from registers.
+#pragma once
+
+#include "common/element.cuh"
+
+namespace attnbench::kernels {
+
+// Transposes a 4 x 4 matrix that has a row in each of four neighbouring lanes.
+__device__ __forceinline__ void transpose_quad(uint32_t (&row)[4], int lane) {
+#pragma unroll
+  for (int bit = 1; bit <= 2; bit *= 2) {
+    const bool upper = (lane & bit) != 0;
+#pragma unroll
+    for (int low = 0; low < 4; ++low) {
+      if ((low & bit) != 0) continue;
+      const uint32_t got = __shfl_xor_sync(kAllLanes, upper ? row[low] : row[low | bit], bit);
+      row[low] = upper ? got : row[low];
+      row[low | bit] = upper ? row[low | bit] : got;
+    }
+  }
+}
+
+// Writes one of a thread's two rows without staging, 16 bytes a lane. `columns` is 0 for a row to leave out.
+template <typename T, int kCount>
+__device__ __forceinline__ void store_direct(const float (&values)[kCount], int half, T* row, int columns, int lane) {
+#pragma unroll
+  for (int first = 0; first < kCount; first += 16) {
+    uint32_t packed[4];
+#pragma unroll
+    for (int chunk = 0; chunk < 4; ++chunk) {
+      const int i = first + 4 * chunk + 2 * half;
+      packed[chunk] = i < kCount ? pack<T>(values[i % kCount], values[(i + 1) % kCount]) : 0;
+    }
+    transpose_quad(packed, lane);
+    const int column = 2 * first + 8 * (lane % 4);
+    if (column < columns) *reinterpret_cast<uint4*>(row + column) = {packed[0], packed[1], packed[2], packed[3]};
+  }
+}
+
+}  // namespace attnbench::kernels

@@ -1,0 +1,69 @@
+// What the portable kernels share: their geometry, and the loop that streams blocks through shared memory.
+#pragma once
+
+#include "api/compiled_kernel.hpp"
+#include "common/shared_memory.cuh"
+#include "geometry/pattern.hpp"
+#include "sm80/config.hpp"
+#include "sm80/products_16bit.cuh"
+#include "sm80/products_32bit.cuh"
+
+namespace attnbench::kernels::sm80 {
+
+template <typename Math, typename Variant>
+struct Geometry {
+  using T = typename Math::Storage;
+  static constexpr int kHeadDim = Variant::kConfig.head_dim;
+  static constexpr bool kPatterned = Variant::kConfig.patterned;
+  static constexpr int kThreads = Variant::kConfig.shape.warps * kWarpThreads;
+  static constexpr int kTiles = Variant::kConfig.shape.row_tiles;
+  static constexpr int kWarpTokens = kTiles * kWarpRows;
+  static constexpr int kWidth = Variant::kConfig.shape.block_width;
+  static constexpr int kStages = Variant::kConfig.shape.stages;
+  using Kept = SharedTile<T, Variant::kConfig.shape.warps * kWarpTokens, kHeadDim>;
+  using Block = SharedTile<T, kWidth, kHeadDim>;
+  static_assert(!kPatterned || (kMaskBlock % Kept::kRows == 0 && kMaskBlock % kWidth == 0));
+};
+
+// Calls load(member, block, stage) in all threads, and compute(member, block, stage) once that block, and
+// every copy started before this call, has arrived.
+template <typename G, typename Sight, typename Load, typename Compute>
+__device__ __forceinline__ void stream_blocks(const Tile& tile, int members, const Sight& sight, Load load,
+                                              Compute compute) {
+  int stage = 0;
+  load(0, 0, 0);
+#pragma unroll 1
+  for (int member = 0, block = 0; member < members;) {
+    int next_block = tile.next_block(block, G::kWidth, sight);
+    const int next_member = next_block == tile.blocks ? member + 1 : member;
+    if (next_block == tile.blocks) next_block = 0;
+
+    ptx::wait_copies();
+    __syncthreads();  // also says that everyone has finished with the other stage
+    if (G::kStages == 2 && next_member < members) load(next_member, next_block, stage ^ 1);
+    compute(member, block, stage);
+    if constexpr (G::kStages == 2) {
+      stage ^= 1;
+    } else {
+      __syncthreads();
+      if (next_member < members) load(next_member, next_block, 0);
+    }
+    member = next_member;
+    block = next_block;
+  }
+}
+
+// Describes a kernel in the two dtypes of its element size. Kernel<Math, Variant> has `Shared` and `entry()`.
+template <template <typename, typename> class Kernel, typename Variant>
+auto compile(const char* name) {
+  constexpr bool kWide = Variant::kConfig.element_bytes == 4;
+  using First = Kernel<std::conditional_t<kWide, Products32<true>, Products16<__half>>, Variant>;
+  using Second = Kernel<std::conditional_t<kWide, Products32<false>, Products16<__nv_bfloat16>>, Variant>;
+  CompiledKernel<std::remove_const_t<decltype(Variant::kConfig)>> kernel{
+      name, Variant::kConfig, First::kThreads, sizeof(typename First::Shared), {}};
+  kernel.entry[kWide ? ATTNBENCH_F32 : ATTNBENCH_F16] = First::entry();
+  kernel.entry[kWide ? ATTNBENCH_TF32 : ATTNBENCH_BF16] = Second::entry();
+  return kernel;
+}
+
+}  // namespace attnbench::kernels::sm80

@@ -1,0 +1,75 @@
+// A warp's two kinds of product in f16 and bf16, on ldmatrix and mma.sync. A warp has kTiles accumulators of
+// 16 rows, which share each B operand that it loads.
+#pragma once
+
+#include "common/store_rows.cuh"
+#include "sm80/tile.cuh"
+
+namespace attnbench::kernels::sm80 {
+
+template <typename T>
+struct Products16 {
+  using Storage = T;
+
+  // out = kept rows from `first_row` * block', summed over the head.
+  template <int kTiles, int kCount, typename Kept, typename Block>
+  static __device__ __forceinline__ void over_head(float (&out)[kTiles][kCount], const Kept& kept, int first_row,
+                                                   const Block& block, int lane) {
+    clear(out);
+#pragma unroll
+    for (int chunk = 0; chunk < Block::kChunks; chunk += 2) {
+      uint32_t a[kTiles][4];
+#pragma unroll
+      for (int tile = 0; tile < kTiles; ++tile) {
+        ptx::load_matrices(a[tile], kept.address(first_row + kWarpRows * tile, lane % 16, chunk, lane / 16));
+      }
+#pragma unroll
+      for (int row = 0; row < Block::kRows; row += 16) {
+        uint32_t b[4];
+        ptx::load_matrices(b, block.address(row, lane % 8 + lane / 16 * 8, chunk, lane / 8 % 2));
+        multiply_pair(out, row / 2, a, b);
+      }
+    }
+  }
+
+  // out += weights * block, summed over the block's rows.
+  template <int kTiles, int kCount, int kWeights, typename Block>
+  static __device__ __forceinline__ void over_block(float (&out)[kTiles][kCount],
+                                                    const float (&weights)[kTiles][kWeights], const Block& block,
+                                                    int lane) {
+#pragma unroll
+    for (int row = 0; row < Block::kRows; row += 16) {
+      uint32_t a[kTiles][4];
+#pragma unroll
+      for (int tile = 0; tile < kTiles; ++tile) {
+#pragma unroll
+        for (int i = 0; i < 4; ++i) a[tile][i] = pack<T>(weights[tile][row / 2 + 2 * i], weights[tile][row / 2 + 2 * i + 1]);
+      }
+#pragma unroll
+      for (int chunk = 0; chunk < Block::kChunks; chunk += 2) {
+        uint32_t b[4];
+        ptx::load_matrices_transposed(b, block.address(row, lane % 16, chunk, lane / 16));
+        multiply_pair(out, 4 * chunk, a, b);
+      }
+    }
+  }
+
+  // One of the thread's rows of an `over_block` result, as T or as float.
+  template <typename Out, int kCount>
+  static __device__ __forceinline__ void store(const float (&values)[kCount], int half, Out* row, int columns, int lane) {
+    store_direct(values, half, row, columns, lane);
+  }
+
+ private:
+  template <int kTiles, int kCount>
+  static __device__ __forceinline__ void multiply_pair(float (&out)[kTiles][kCount], int first,
+                                                       const uint32_t (&a)[kTiles][4], const uint32_t (&b)[4]) {
+#pragma unroll
+    for (int tile = 0; tile < kTiles; ++tile) {
+      ptx::mma<T>(&out[tile][first], a[tile], &b[0]);
+      ptx::mma<T>(&out[tile][first + 4], a[tile], &b[2]);
+    }
+  }
+};
+
+}  // namespace attnbench::kernels::sm80

@@ -1,0 +1,111 @@
+// Picks the Hopper backward kernels for a problem, and launches them.
+#include <algorithm>
+
+#include "api/families.hpp"
+#include "common/gradient_rows.hpp"
+#include "sm90/backward_params.hpp"
+#include "sm90/tensor_map.hpp"
+
+namespace attnbench::kernels::sm90 {
+namespace {
+
+using Kernel = CompiledKernel<BackwardConfig>;
+
+// One kernel does five products, but must zero, add to and convert an fp32 dQ. Two kernels do seven, and none
+// of that. The sums cost the same for every query, so they pay once a query sees about this many keys.
+constexpr int kKeysForOneKernel = 1024;
+
+bool prefers_one_kernel(const Problem& problem) {
+  return problem.band.seen_by(problem.seq / 2).size() > kKeysForOneKernel;
+}
+
+BackwardParams make_params(const Problem& problem, const Card& card, const BackwardConfig& config) {
+  const attnbench_params& given = problem.params;
+  const auto queries = [&](int rows) {
+    return TensorPair{query_map(problem, given.q, rows), query_map(problem, given.d_o, rows)};
+  };
+  const auto keys = [&](int rows) { return TensorPair{key_map(problem, given.k, rows), key_map(problem, given.v, rows)}; };
+  const int rows = config.row_groups() * kWarpgroupRows;
+  Tiling tiling{config.row_groups(), 1, 1, problem.band.widens() ? 2 * card.multiprocessors : 0};
+
+  BackwardParams params{};
+  if (config.makes == Makes::kDq) {
+    params.kept = queries(rows);
+    params.streamed = keys(config.block_width);
+    params.schedule = make_schedule(problem.batch, problem.heads, problem.kv_heads, problem.band, tiling);
+    params.score_gradient = given.d_q;
+    params.members = 1;
+  } else {
+    tiling.column_alignment = config.block_width;
+    params.kept = keys(rows);
+    params.streamed = queries(config.block_width);
+    params.schedule = make_schedule(problem.batch, problem.kv_heads, problem.kv_heads, problem.band.transposed(), tiling);
+    params.score_gradient = given.d_k;
+    params.members = problem.group();
+  }
+  params.d_v = given.d_v;
+  params.heads = problem.heads;
+  params.head_dim = problem.head_dim;
+  params.scale = problem.scale;
+  params.scale_log2 = problem.scale_log2;
+  return params;
+}
+
+void run(const Problem& problem, const Card& card, const std::vector<const Kernel*>& kernels,
+         const GradientBuffers& buffers, unsigned* tile_counters, cudaStream_t stream) {
+  prepare_rows(problem, buffers, tile_counters, stream);
+  for (size_t i = 0; i < kernels.size(); ++i) {
+    BackwardParams params = make_params(problem, card, kernels[i]->config);
+    params.buffers = buffers;
+    params.tile_counter = tile_counters + i;
+    params.follows_prepare = i == 0;
+    Launch what = launch_of(*kernels[i], problem.dtype, std::min(params.schedule.tiles, card.multiprocessors));
+    what.dependent = true;
+    launch(what, &params, stream);
+  }
+  if (buffers.dq_sums != nullptr) finish_dq(problem, buffers, stream);
+}
+
+// The kernel with the longer tiles goes first, and the other's fill its tail.
+std::vector<const Kernel*> choose_kernels(const Problem& problem, const Card& card) {
+  const auto first = [&](const Problem& of, auto wanted) -> const Kernel* {
+    const auto kernels = tightest_kernels<BackwardConfig>(of, card, [&](const BackwardConfig& c) { return wanted(c.makes); });
+    return kernels.empty() ? nullptr : kernels.front();
+  };
+  Problem automatic = problem;
+  automatic.variant.clear();
+  const Kernel* all = first(automatic, [](Makes makes) { return makes == Makes::kAll; });
+  const Kernel* dq = first(automatic, [](Makes makes) { return makes == Makes::kDq; });
+  const Kernel* dkdv = first(automatic, [](Makes makes) { return makes == Makes::kDkDv || makes == Makes::kDkDvWide; });
+  if (problem.params.deterministic != 0 || !prefers_one_kernel(problem)) all = nullptr;
+
+  if (!problem.variant.empty()) {
+    const Kernel* named = first(problem, [](Makes) { return true; });
+    if (named == nullptr) return {};
+    all = named->config.makes == Makes::kAll ? named : nullptr;
+    (named->config.makes == Makes::kDq ? dq : dkdv) = named;
+    if (all != nullptr && problem.params.deterministic != 0) {
+      throw Unsupported("variant " + problem.variant + " adds up dQ in no fixed order");
+    }
+    // The sums have as many pieces across as the kernel writes.
+    if (all != nullptr && slab_count(all->config.head_dim) != slab_count(problem.head_dim)) return {};
+  }
+  if (all != nullptr) return {all};
+  if (dq == nullptr || dkdv == nullptr) return {};
+  return {dkdv, dq};
+}
+
+}  // namespace
+
+std::optional<Plan> plan_backward(const Problem& problem, const Card& card) {
+  const std::vector<const Kernel*> kernels = choose_kernels(problem, card);
+  if (kernels.empty()) return std::nullopt;
+  const GradientWorkspace layout(problem, kernels.size() == 1);
+  std::string name = full_name(*kernels.front());
+  if (kernels.size() > 1) name.append("+").append(full_name(*kernels.back()));
+  return Plan{name, layout.bytes(), [=](std::byte* workspace, cudaStream_t stream) {
+                run(problem, card, kernels, layout.buffers(workspace), layout.tile_counters(workspace), stream);
+              }};
+}
+
+}  // namespace attnbench::kernels::sm90

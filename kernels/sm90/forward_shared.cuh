@@ -1,0 +1,46 @@
+// The Hopper forward kernel's budgets and shared memory.
+#pragma once
+
+#include "sm90/forward_params.hpp"
+#include "sm90/ring.cuh"
+#include "sm90/roles.cuh"
+#include "sm90/tile_io.cuh"
+#include "sm90/tile_queue.cuh"
+
+namespace attnbench::kernels::sm90 {
+
+template <typename Variant>
+struct ForwardShared {
+  static constexpr int kHeadDim = Variant::kConfig.head_dim;
+  static constexpr int kWarpgroups = Variant::kConfig.warpgroups;
+  static constexpr int kBlockKeys = Variant::kConfig.block_keys;
+  static constexpr int kStages = Variant::kConfig.stages;
+  static constexpr int kQStages = Variant::kConfig.q_stages;
+  static constexpr bool kQInRegisters = Variant::kConfig.q_in_registers;
+  static constexpr int kStagedColumns = Variant::kConfig.staged_columns;
+  static constexpr int kEarlyWeights = Variant::kConfig.early_weights;
+  static constexpr bool kDecode = Variant::kConfig.decode;
+  static constexpr int kTurn = Variant::kConfig.turn;
+  static constexpr int kConsumerWarps = 4 * kWarpgroups;
+
+  static_assert(kBlockKeys / 2 + kBlockKeys / 4 + kHeadDim / 2 + kEarlyWeights + (kQInRegisters ? kHeadDim / 4 : 0) <
+                    Roles<kWarpgroups>::kConsumerRegisters,
+                "S, P, O and Q do not fit a consumer's registers");
+  static_assert(!kDecode || kStagedColumns == 0, "packed rows are not one box");
+
+  using Queue = TileQueue<kWarpgroups, kStages>;
+  using QTile = SharedTile<kWarpgroupRows, kHeadDim>;
+  using KvTile = SharedTile<kBlockKeys, kHeadDim>;
+
+  QTile q[kWarpgroups][kQStages];
+  KvTile k[kStages];
+  KvTile v[kStages];
+  [[no_unique_address]] Optional<(kStagedColumns > 0), SharedTile<kWarpRows, larger(kStagedColumns, 1)>[kConsumerWarps]> o;
+  Queue queue;
+
+  Ring<kQStages> q_ring[kWarpgroups];  // filled by TMA, released by each of the warpgroup's warps
+  Ring<kStages> k_ring;                // filled by TMA, released by every consumer warp
+  Ring<kStages> v_ring;
+};
+
+}  // namespace attnbench::kernels::sm90

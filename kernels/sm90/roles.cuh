@@ -1,0 +1,73 @@
+// A Hopper block is one producer warpgroup, which hands most of its registers to the consumers after it.
+#pragma once
+
+#include <type_traits>
+
+#include "geometry/swizzle.hpp"
+#include "ptx/barrier.cuh"
+#include "ptx/control.cuh"
+
+namespace attnbench::kernels::sm90 {
+
+inline constexpr int kMaxSharedBytes = 227 * 1024;
+
+template <int kWarpgroups>
+struct Roles {
+  static constexpr int kThreads = (kWarpgroups + 1) * kWarpgroupThreads;
+  static constexpr int kLaunchRegisters = smaller(65536 / kThreads / 8 * 8, 248);
+  static constexpr int kPool = (kWarpgroups + 1) * kLaunchRegisters;
+  static constexpr int kConsumerRegisters = kWarpgroups == 1 ? 248 : (kPool - 24) / kWarpgroups / 8 * 8;
+  static constexpr int kProducerRegisters = kPool - kWarpgroups * kConsumerRegisters;
+
+  static __device__ __forceinline__ void become_producer() {
+    if constexpr (kWarpgroups > 1) ptx::shrink_registers<kProducerRegisters>();
+  }
+
+  static __device__ __forceinline__ void become_consumer() {
+    if constexpr (kWarpgroups > 1) ptx::grow_registers<kConsumerRegisters>();
+  }
+};
+
+// A consumer thread's place in its block.
+struct Seat {
+  int warpgroup;
+  int warp;  // within the warpgroup
+  int lane;
+};
+
+// Consumer warpgroups take turns to issue their products, so that they stay out of phase and one's
+// arithmetic runs under another's products. Warpgroup w syncs on named barrier 1 + w, and the one before it
+// arrives there.
+template <int kWarpgroups>
+class Turns {
+ public:
+  __device__ __forceinline__ explicit Turns(int warpgroup) : warpgroup_(warpgroup) {
+    if (warpgroup == kWarpgroups - 1) pass();
+  }
+
+  __device__ __forceinline__ void take() const {
+    if constexpr (kWarpgroups > 1) ptx::named_sync(1 + warpgroup_, 2 * kWarpgroupThreads);
+  }
+
+  __device__ __forceinline__ void pass() const {
+    const int next = warpgroup_ == kWarpgroups - 1 ? 0 : warpgroup_ + 1;
+    if constexpr (kWarpgroups > 1) ptx::named_arrive(1 + next, 2 * kWarpgroupThreads);
+  }
+
+ private:
+  int warpgroup_;
+};
+
+// A member that only some variants have.
+struct Absent {};
+template <bool kPresent, typename T>
+using Optional = std::conditional_t<kPresent, T, Absent>;
+
+template <typename Shared>
+__device__ __forceinline__ Shared& shared_memory() {
+  static_assert(sizeof(Shared) <= kMaxSharedBytes);
+  extern __shared__ __align__(kSlabAlignment) unsigned char dynamic_shared[];
+  return *reinterpret_cast<Shared*>(dynamic_shared);
+}
+
+}  // namespace attnbench::kernels::sm90

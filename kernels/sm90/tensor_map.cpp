@@ -1,0 +1,58 @@
+#include "sm90/tensor_map.hpp"
+
+#include <array>
+
+#include "api/card.hpp"
+#include "geometry/swizzle.hpp"
+
+namespace attnbench::kernels::sm90 {
+namespace {
+
+using Encode = decltype(&cuTensorMapEncodeTiled);
+
+// Found at run time, so that the library loads on a machine without a driver.
+Encode find_encoder() {
+  void* function = nullptr;
+  check_cuda(cudaGetDriverEntryPointByVersion("cuTensorMapEncodeTiled", &function, 12000, cudaEnableDefault),
+             "finding cuTensorMapEncodeTiled");
+  if (function == nullptr) throw std::runtime_error("the driver lacks cuTensorMapEncodeTiled");
+  return reinterpret_cast<Encode>(function);
+}
+
+CUtensorMap make_map(const Problem& problem, const attnbench_tensor& tensor, int heads, int tokens, int box_tokens,
+                     int box_heads) {
+  static const Encode encode = find_encoder();
+  const auto size = [](int64_t value) { return static_cast<cuuint64_t>(value); };
+  const auto box_size = [](int value) { return static_cast<cuuint32_t>(value); };
+  // The driver checks the stride even of an axis that has one index.
+  const auto stride_bytes = [&](int64_t stride, int extent) { return 2 * size(extent > 1 ? stride : problem.head_dim); };
+  const std::array extents{size(problem.head_dim), size(heads), size(tokens), size(problem.batch)};
+  const std::array strides{stride_bytes(tensor.head_stride, heads), stride_bytes(tensor.token_stride, tokens),
+                           stride_bytes(tensor.batch_stride, problem.batch)};
+  const std::array box{box_size(kSlabColumns), box_size(box_heads), box_size(box_tokens), box_size(1)};
+  const std::array<cuuint32_t, 4> steps{1, 1, 1, 1};
+  // Fetching 256 bytes at a time only pays if they all belong to the row.
+  const auto promotion =
+      problem.head_dim % 128 == 0 ? CU_TENSOR_MAP_L2_PROMOTION_L2_256B : CU_TENSOR_MAP_L2_PROMOTION_L2_128B;
+  CUtensorMap map{};
+  const CUresult status =
+      encode(&map, problem.dtype == ATTNBENCH_F16 ? CU_TENSOR_MAP_DATA_TYPE_FLOAT16 : CU_TENSOR_MAP_DATA_TYPE_BFLOAT16,
+             extents.size(), tensor.data, extents.data(), strides.data(), box.data(), steps.data(),
+             CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B, promotion, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+  if (status != CUDA_SUCCESS) {
+    throw std::runtime_error("cuTensorMapEncodeTiled refused a tensor, with error " + std::to_string(status));
+  }
+  return map;
+}
+
+}  // namespace
+
+CUtensorMap query_map(const Problem& problem, const attnbench_tensor& tensor, int box_tokens, int box_heads) {
+  return make_map(problem, tensor, problem.heads, problem.seq, box_tokens, box_heads);
+}
+
+CUtensorMap key_map(const Problem& problem, const attnbench_tensor& tensor, int box_tokens) {
+  return make_map(problem, tensor, problem.kv_heads, problem.seq_kv, box_tokens, 1);
+}
+
+}  // namespace attnbench::kernels::sm90

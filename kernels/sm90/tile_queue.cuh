@@ -1,0 +1,102 @@
+// Hands a persistent block's tiles from its scheduler warp to its other warps.
+#pragma once
+
+#include "common/element.cuh"
+#include "geometry/tile_schedule.hpp"
+#include "ptx/control.cuh"
+#include "sm90/ring.cuh"
+
+namespace attnbench::kernels::sm90 {
+
+// Slots have no "empty" barrier. The scheduler also fills a ring of kStages that every consumer releases, and
+// every tile has a block, so it stays within kStages + 1 tiles of each reader; a reader looks back one tile.
+template <int kShares, int kStages>
+struct TileQueue {
+  static constexpr int kSlots = kStages <= 4 ? 8 : 16;
+  static_assert(kSlots > kStages + 2);
+
+  struct Slot {
+    Tile tile;
+    Share share[kShares];
+  };
+
+  Slot slot[kSlots];
+  uint64_t full[kSlots];  // one scheduler lane a share arrives
+
+  // By a whole warp.
+  __device__ __forceinline__ void init(int lane) {
+    if (lane < kSlots) ptx::mbarrier_init(ptx::shared_address(&full[lane]), kShares);
+  }
+
+  __device__ __forceinline__ const Slot& wait(Cursor<kSlots> at) const {
+    ptx::mbarrier_wait(ptx::shared_address(&full[at.stage()]), at.parity());
+    return slot[at.stage()];
+  }
+
+  // The scheduler: a whole warp, whose first lane calls `load` for each tile. It draws the next tile once that
+  // returns: late enough to balance the blocks, and early enough to hide the draw and the next loads.
+  template <typename Load>
+  __device__ __forceinline__ void lead(const TileSchedule& schedule, unsigned* counter, int block_width, int lane,
+                                       Load load) {
+    Cursor<kSlots> at;
+    for (int index = blockIdx.x;; at.advance()) {
+      const bool more = index < schedule.tiles;
+      const Tile tile = more ? schedule.tile(index, block_width) : Tile{};
+      if (lane < kShares) {
+        if (lane == 0) slot[at.stage()].tile = tile;
+        slot[at.stage()].share[lane] = more ? schedule.share(tile, lane, block_width) : Share{};
+        ptx::mbarrier_arrive(ptx::shared_address(&full[at.stage()]));
+      }
+      if (!more) return;
+      if (lane == 0) {
+        load(tile);
+        // There is one draw a tile, so the last one wraps the counter back to zero.
+        index = schedule.tiles <= gridDim.x ? schedule.tiles : gridDim.x + atomicInc(counter, schedule.tiles - 1);
+      }
+      index = uniform(index);
+    }
+  }
+
+  // Another producer, of one thread.
+  template <typename Load>
+  __device__ __forceinline__ void follow(Load load) const {
+    for (Cursor<kSlots> at;; at.advance()) {
+      const Tile tile = wait(at).tile;
+      if (tile.blocks == 0) return;
+      load(tile);
+    }
+  }
+};
+
+// A consumer warp's view of the queue, starting at its first tile.
+template <typename Queue>
+class TileReader {
+ public:
+  __device__ __forceinline__ TileReader(const Queue& queue, int share) : queue_(queue), share_index_(share) { read(); }
+
+  __device__ __forceinline__ void next() {
+    at_.advance();
+    read();
+  }
+
+  // Stays valid until `next` has been called twice.
+  __device__ __forceinline__ const Tile& tile() const { return queue_.slot[at_.stage()].tile; }
+  __device__ __forceinline__ int blocks() const { return blocks_; }
+  __device__ __forceinline__ Range own() const { return share_.blocks; }
+  __device__ __forceinline__ bool unmasked(int block) const { return share_.unmasked.holds(block); }
+
+ private:
+  __device__ __forceinline__ void read() {
+    const typename Queue::Slot& slot = queue_.wait(at_);
+    blocks_ = slot.tile.blocks;
+    share_ = slot.share[share_index_];
+  }
+
+  const Queue& queue_;
+  const int share_index_;
+  Cursor<Queue::kSlots> at_;
+  int blocks_;
+  Share share_;
+};
+
+}  // namespace attnbench::kernels::sm90
