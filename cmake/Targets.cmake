@@ -10,6 +10,8 @@ set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_CUDA_VISIBILITY_PRESET hidden)
 set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
 
+string(REPLACE -O3 -O2 CMAKE_CXX_FLAGS_RELEASE "${CMAKE_CXX_FLAGS_RELEASE}") # for the sake of build time
+
 find_package(Threads REQUIRED)
 
 add_library(attnbench_options INTERFACE)
@@ -20,8 +22,10 @@ target_compile_options(
   INTERFACE "$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wpedantic;-Wno-missing-field-initializers>"
             "$<$<COMPILE_LANGUAGE:CUDA>:-Xcompiler=-Wall>")
 if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 13)
-  # When optimising, GCC 12 sees an overlapping copy in "text" + std::string.
-  target_compile_options(attnbench_options INTERFACE $<$<AND:$<COMPILE_LANGUAGE:CXX>,$<NOT:$<CONFIG:None>>>:-Wno-restrict>)
+  # When it optimises, GCC 12 raises these falsely inside std::string and std::vector.
+  set(false_alarms -Wno-array-bounds -Wno-maybe-uninitialized -Wno-restrict -Wno-use-after-free)
+  target_compile_options(attnbench_options
+                         INTERFACE "$<$<AND:$<COMPILE_LANGUAGE:CXX>,$<NOT:$<CONFIG:None>>>:${false_alarms}>")
 endif()
 if(ATTNBENCH_WERROR)
   target_compile_options(attnbench_options INTERFACE $<$<COMPILE_LANGUAGE:CXX>:-Werror>
