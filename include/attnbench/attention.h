@@ -39,6 +39,8 @@ typedef struct attnbench_params {
   attnbench_tensor d_q;
   attnbench_tensor d_k;
   attnbench_tensor d_v;
+
+  attnbench_pattern pattern; /* planning only asks whether its pointers are null */
 } attnbench_params;
 
 typedef struct attnbench_plan {
@@ -48,8 +50,10 @@ typedef struct attnbench_plan {
 } attnbench_plan;
 
 /* What a call with these params needs. Reads the sizes and options, not the tensors. */
-ATTNBENCH_EXPORT attnbench_status attnbench_plan_forward(const attnbench_params* params, attnbench_plan* plan);
-ATTNBENCH_EXPORT attnbench_status attnbench_plan_backward(const attnbench_params* params, attnbench_plan* plan);
+ATTNBENCH_EXPORT attnbench_status attnbench_plan_forward(const attnbench_params* params,
+                                                         attnbench_plan* plan);
+ATTNBENCH_EXPORT attnbench_status attnbench_plan_backward(const attnbench_params* params,
+                                                          attnbench_plan* plan);
 
 /* `stream` is a cudaStream_t. */
 ATTNBENCH_EXPORT attnbench_status attnbench_forward(const attnbench_params* params, void* workspace,

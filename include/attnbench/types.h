@@ -25,6 +25,26 @@ typedef enum attnbench_dtype {
 /* Query i's diagonal is key i + seq_kv - seq (bottom-right) or key i (top-left). */
 typedef enum attnbench_align { ATTNBENCH_BOTTOM_RIGHT = 0, ATTNBENCH_TOP_LEFT = 1 } attnbench_align;
 
+/* The side of a block in a block-sparse mask. */
+#define ATTNBENCH_MASK_BLOCK 128
+
+/* What training adds to a mask. All zero is plain attention; whatever is set applies to every batch entry and
+ * head, on top of `causal` and `window`. The pointers are memory of the device that runs the kernel. This
+ * struct is embedded by value, so it never changes. */
+typedef struct attnbench_pattern {
+  /* Packed sequences, with seq equal to seq_kv: `sequences` + 1 token offsets that never fall, from 0 to seq.
+   * A query sees only the keys of its own sequence. */
+  const int32_t* sequence_starts;
+  int64_t sequences;
+  /* [ceil(seq / 128), ceil(seq_kv / 128)] bytes; 0 hides a block. */
+  const uint8_t* block_mask;
+  /* [seq, seq_kv] bytes; 0 hides a pair. */
+  const uint8_t* mask;
+  /* The probability, below 1, of dropping a weight after the softmax. The rest are scaled up to match. */
+  double dropout;
+  uint64_t dropout_seed;
+} attnbench_pattern;
+
 /* Element (b, h, t, c) is data[b * batch_stride + h * head_stride + t * token_stride + c].
  * Strides count elements. This struct is embedded by value, so it never changes. */
 typedef struct attnbench_tensor {

@@ -20,12 +20,21 @@ struct ScoreShape {
   bool causal;
   int64_t diagonal;  // query i's diagonal is key i + diagonal
   int64_t window;
+
+  // With packed sequences, matrix (b * sequences + s) * heads + h is head h of sequence s, padded to the
+  // longest; otherwise matrix b * heads + h is head h. The masks and the dropout count tokens as they are
+  // packed.
+  attnbench_pattern pattern;
+  int64_t heads;
+  int64_t mask_columns;  // the keys in all, which is seq_kv unless sequences are packed
 };
 
 // Turns scaled scores into probabilities in place. Hidden keys, and rows that see no key, become zero.
-cudaError_t masked_softmax(const ScoreShape& shape, void* scores, cudaStream_t stream);
+// Under dropout, `dropped` receives what is left, scaled up. It may be `scores`, if no backward pass follows.
+cudaError_t masked_softmax(const ScoreShape& shape, void* scores, cudaStream_t stream,
+                           void* dropped = nullptr);
 
-// Turns dP into dS = P * (dP - rowsum(P * dP)) in place.
+// Turns dP into dS = P * (dP - rowsum(P * dP)) in place, after applying the dropout to dP.
 cudaError_t softmax_gradient(const ScoreShape& shape, const void* probabilities, void* gradient,
                              cudaStream_t stream);
 

@@ -19,11 +19,12 @@ struct ReferenceProblem {
   bool causal;
   int64_t diagonal;  // query i's diagonal is key i + diagonal
   int64_t window;
+  attnbench_pattern pattern;
 };
 
 // O, and dQ unless `d_q` is null, for `count` query rows, as dense [count, head_dim] arrays.
-cudaError_t reference_query_rows(const ReferenceProblem& problem, const RowIndex* rows, int64_t count, double* o,
-                                 double* d_q, cudaStream_t stream);
+cudaError_t reference_query_rows(const ReferenceProblem& problem, const RowIndex* rows, int64_t count,
+                                 double* o, double* d_q, cudaStream_t stream);
 
 // dK and dV for `count` keys of one KV head, as dense [count, head_dim] arrays.
 // `scratch` holds 2 * (heads / kv_heads) * seq doubles.

@@ -12,7 +12,8 @@ namespace attnbench::kernels {
 
 // mean + deviation * N(0, 1). A value depends on the seed and its logical index, never on the strides,
 // and the gaps between rows are left alone.
-cudaError_t fill_normal(const TensorView& view, uint64_t seed, float mean, float deviation, cudaStream_t stream);
+cudaError_t fill_normal(const TensorView& view, uint64_t seed, float mean, float deviation,
+                        cudaStream_t stream);
 
 // Copies `count` rows out of or into a dense [count, head_dim] array.
 cudaError_t gather_rows(const TensorView& view, const RowIndex* rows, int64_t count, float* values,
