@@ -53,6 +53,18 @@ std::string shared_baseline(const ResultFile& old_file, const ResultFile& new_fi
   return new_file.baseline;
 }
 
+// A misspelt name must not leave its rows ungated.
+void require_named_impls(const ResultFile& old_file, const ResultFile& new_file, const DiffOptions& options) {
+  if (options.impls) {
+    with_context("--old-impl", [&] { require_impl(old_file.rows, options.impls->old_impl); });
+    with_context("--new-impl", [&] { require_impl(new_file.rows, options.impls->new_impl); });
+  }
+  for (const std::string& impl : options.filter.impls) {
+    if (std::ranges::count(old_file.rows, impl, &Row::impl) > 0) continue;
+    with_context("--impls", [&] { require_impl(new_file.rows, impl); });
+  }
+}
+
 std::vector<RowPair> match_rows(const ResultFile& old_file, const ResultFile& new_file,
                                 const Indexes& indexes, const std::optional<ImplPair>& impls) {
   std::vector<RowPair> pairs;
@@ -171,10 +183,7 @@ Diff diff_results(const ResultFile& old_file, const ResultFile& new_file, const 
             .new_is_incomplete = !new_file.complete};
   diff.notes = check_comparable(old_file, new_file, options.force);
   if (options.relative) diff.baseline = shared_baseline(old_file, new_file, options);
-  if (options.impls) {
-    with_context("--old-impl", [&] { require_impl(old_file.rows, options.impls->old_impl); });
-    with_context("--new-impl", [&] { require_impl(new_file.rows, options.impls->new_impl); });
-  }
+  require_named_impls(old_file, new_file, options);
 
   const Indexes indexes{RowIndex(old_file.rows), RowIndex(new_file.rows)};
   diff.rows = match_rows(old_file, new_file, indexes, options.impls);

@@ -84,6 +84,7 @@ def test_the_table_is_worst_first_and_ends_with_totals(files):
     sliced = attnbench("diff --seq 1,3", *paths).stdout
     assert "Compared 2 rows (1 same, 1 faster); skipped 2 (2 left out by flags)" in sliced
     assert "nothing to judge" in refusal("diff --dtypes bf16", *paths)
+    assert "did you mean 'fused'" in refusal("diff --impls fused,fuse", *paths)
 
 
 def test_relative_forgives_a_slower_card_but_not_a_slower_kernel(files):

@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <memory>
 
 #include "bench/implementation.hpp"
@@ -21,6 +22,9 @@ class Backend {
   // Throws the error of a launch that the device refuses.
   virtual void fail_launch() = 0;
   virtual void wait() = 0;
+  // Keeps the device busy for about this long.
+  virtual void delay(double ms) = 0;
+  virtual double time_ms(const std::function<void()>& work) = 0;
 };
 
 // Defined in builds with CUDA.

@@ -1,5 +1,7 @@
 #include <cuda_runtime_api.h>
 
+#include <array>
+
 #include "cuda/fused.hpp"
 #include "plugins/backend.hpp"
 #include "support/gate.hpp"
@@ -12,7 +14,7 @@ void require(cudaError_t error) {
   if (error != cudaSuccess) throw std::runtime_error(cudaGetErrorString(error));
 }
 
-// Never freed: the process does not outlive a fault or a hang.
+// A few bytes that are never freed, since the process may not outlive a fault or a hang.
 template <typename Value>
 Value* allocate() {
   void* data = nullptr;
@@ -39,17 +41,33 @@ class CudaBackend final : public Backend {
   void fault() override {
     require(kernels::checksum(nullptr, 4096, allocate<uint64_t>(), stream_));  // reads address zero
   }
-  void hang() override {
-    constexpr uint64_t kTimeoutNs = 20'000'000'000;
-    auto* flags = allocate<kernels::GateFlags>();
-    fill(flags, 0, sizeof(*flags));
-    require(kernels::hold_stream(flags, 1, kTimeoutNs, stream_));
-  }
+  void hang() override { delay(20'000); }
   void fail_launch() override { require(kernels::launch_empty(65536, stream_)); }
   void wait() override { require(cudaStreamSynchronize(stream_)); }
+  void delay(double ms) override {
+    if (never_released_ == nullptr) {
+      never_released_ = allocate<kernels::GateFlags>();
+      fill(never_released_, 0, sizeof(*never_released_));
+    }
+    require(kernels::hold_stream(never_released_, 1, static_cast<uint64_t>(ms * 1e6), stream_));
+  }
+  double time_ms(const std::function<void()>& work) override {
+    std::array<cudaEvent_t, 2> events{};
+    for (cudaEvent_t& event : events) require(cudaEventCreate(&event));
+    delay(0.2);  // lets the host queue the work, so that only the device's time counts
+    require(cudaEventRecord(events[0], stream_));
+    work();
+    require(cudaEventRecord(events[1], stream_));
+    wait();
+    float ms = 0;
+    require(cudaEventElapsedTime(&ms, events[0], events[1]));
+    for (cudaEvent_t event : events) require(cudaEventDestroy(event));
+    return ms;
+  }
 
  private:
   cudaStream_t stream_;
+  kernels::GateFlags* never_released_ = nullptr;
 };
 
 }  // namespace

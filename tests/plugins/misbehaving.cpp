@@ -9,7 +9,9 @@
 //   slow              takes twice the time           unstable        flips a low bit from call to call
 //   syncs             waits for the device           overruns        writes past the end of O
 //   side-stream       runs on a stream of its own    clobbers-input  writes into K
-//   prints            writes to stdout
+//   prints            writes to stdout              lags            takes 5% longer
+#include <algorithm>
+#include <chrono>
 #include <csignal>
 #include <cstdio>
 #include <string>
@@ -22,6 +24,8 @@
 namespace attnbench::test {
 namespace {
 
+using Milliseconds = std::chrono::duration<double, std::milli>;
+
 class CpuBackend final : public Backend {
  public:
   std::unique_ptr<Implementation> attention(bool /*on_side_stream*/) override { return cpu::make_tiled(); }
@@ -32,6 +36,12 @@ class CpuBackend final : public Backend {
   void hang() override { std::this_thread::sleep_for(std::chrono::hours(1)); }
   void fail_launch() override { throw std::runtime_error("invalid configuration argument"); }
   void wait() override {}
+  void delay(double ms) override { std::this_thread::sleep_for(Milliseconds(ms)); }
+  double time_ms(const std::function<void()>& work) override {
+    const auto start = std::chrono::steady_clock::now();
+    work();
+    return Milliseconds(std::chrono::steady_clock::now() - start).count();
+  }
 };
 
 std::unique_ptr<Backend> backend_for([[maybe_unused]] const attnbench_call& call) {
@@ -92,6 +102,13 @@ class Misbehaver {
 
   Plan& plan() { return *plan_; }
 
+  // Finds the delay that adds 5%, given that even no delay costs a launch.
+  void calibrate_lag() {
+    if (!is("lags")) return;
+    const double alone_ms = least_ms([&] { plan_->forward(); });
+    lag_ms_ = std::max(1.05 * alone_ms - least_ms([&] { forward(); }), 0.0);
+  }
+
   void forward() {
     ++calls_;
     if (is("errors")) throw std::runtime_error("failed, as its name asks");
@@ -101,6 +118,7 @@ class Misbehaver {
     if (is("nothing") || (is("stale") && calls_ > 1)) return;
     plan_->forward();
     if (is("slow")) plan_->forward();
+    if (is("lags")) backend_->delay(lag_ms_);
     if (is("syncs")) backend_->wait();
     if (is("prints")) std::puts("noise from a plug-in");
     damage();
@@ -108,6 +126,12 @@ class Misbehaver {
 
  private:
   bool is(std::string_view behaviour) const { return behaviour_ == behaviour; }
+
+  double least_ms(const std::function<void()>& work) {
+    double least = backend_->time_ms(work);
+    for (int i = 0; i < 8; ++i) least = std::min(least, backend_->time_ms(work));
+    return least;
+  }
 
   void damage() {
     const size_t element = element_bytes(problem_.dtype);
@@ -127,6 +151,7 @@ class Misbehaver {
   std::unique_ptr<Implementation> attention_;
   std::unique_ptr<Plan> plan_;
   int64_t calls_ = 0;
+  double lag_ms_ = 0;
 };
 
 Misbehaver& state(const attnbench_call& call) {
@@ -142,6 +167,7 @@ void plan(attnbench_call& call) {
 
 void prepare(attnbench_call& call) {
   state(call).plan().prepare({call.saved, call.scratch});
+  state(call).calibrate_lag();
 }
 
 void forward(attnbench_call& call) {
