@@ -10,7 +10,7 @@ namespace {
 
 constexpr size_t kCopyBytes = size_t{1} << 30;  // far past any L2
 // Few enough launches that the card stays under its power cap, and a slow card is not kept long.
-constexpr size_t kMaxSamples = 7;
+constexpr size_t kMaxSamples = 5;
 constexpr double kBudgetMs = 30;
 
 Product square_product(void* memory, attnbench_dtype dtype, int64_t size) {
@@ -23,11 +23,12 @@ Product square_product(void* memory, attnbench_dtype dtype, int64_t size) {
 }
 
 double median_ms(Gpu& gpu, const std::function<void()>& launch) {
-  gpu.time({.work = launch});  // loads the kernel, which would deadlock behind the gate
+  gpu.time({.work = launch});  // loads the kernel
   std::vector<double> samples;
   for (double spent_ms = 0; samples.size() < kMaxSamples && spent_ms < kBudgetMs;
        spent_ms += samples.back()) {
-    samples.push_back(gpu.time({.work = launch, .gated = true}).ms);
+    // The untimed launch keeps the GPU busy while the host queues the timed one.
+    samples.push_back(gpu.time({.before = launch, .work = launch}).ms);
   }
   return median(samples);
 }
