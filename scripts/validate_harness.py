@@ -106,43 +106,47 @@ def gate_fails(old: Path, new: Path, *flags: str) -> bool:
     return status == 1
 
 
-def slowed_run(flags: str) -> Json:
-    """A run in which a slower build has taken `fused`'s place."""
-    result = run(f"{flags} --impls naive,slower", "--plugin", str(helper("libslower_plugin.so")))
-    for row in rows_of(result, "slower"):
-        row["impl"] = "fused"
-    result["settings"]["impls"] = ["naive", "fused"]
-    return result
+def gate_runs(options: argparse.Namespace) -> list[Json]:
+    """Runs that hold `lags`, the test kernel that is `fused` plus a second kernel for 5% of its time."""
+    if options.results:
+        return [json.loads(path.read_text()) for path in options.results]
+    plugin = f"lags={helper('libattnbench_test_misbehaving.so')}"
+    flags = f"models --impls naive,fused,lags --seconds {options.seconds}"
+    return [run(flags, "--plugin", plugin) for _ in range(options.runs)]
 
 
-def save(folder: Path, stem: str, results: list[Json]) -> list[Path]:
-    paths = [folder / f"{stem}-{number}.json" for number in range(len(results))]
-    for path, result in zip(paths, results, strict=True):
-        path.write_text(json.dumps(result))
-    return paths
+def save_as_fused(result: Json, impl: str, path: Path) -> Path:
+    """Writes the file that a build would give whose `fused` is `impl`."""
+    rows = rows_of(result, "naive") + [row | {"impl": "fused"} for row in rows_of(result, impl)]
+    settings = result["settings"] | {"impls": ["naive", "fused"]}
+    path.write_text(json.dumps(result | {"settings": settings, "results": rows}))
+    return path
 
 
 def gate(options: argparse.Namespace) -> None:
-    """`diff` must pass equal builds and fail one that is 5% slower."""
-    flags = f"models --seconds {options.seconds}"
-    slowed = [slowed_run(flags) for _ in range(options.slow_runs)]
-    healthy = [run(flags) for _ in range(options.runs)]
-    with tempfile.TemporaryDirectory() as scratch:
-        folder = options.keep or Path(scratch)
-        folder.mkdir(parents=True, exist_ok=True)
-        olds, news = save(folder, "healthy", healthy), save(folder, "slowed", slowed)
-        alarms = [gate_fails(old, new) for old, new in itertools.permutations(olds, 2)]
-        print(f"False alarms: {sum(alarms)} of {len(alarms)} ordered pairs of {len(olds)} runs.\n")
+    """`diff` must pass equal builds and fail one that is 5% slower, always across separate runs."""
+    results = gate_runs(options)
+    pairs = list(itertools.permutations(range(len(results)), 2))
+    with tempfile.TemporaryDirectory() as folder:
+        healthy, slowed = (
+            [
+                save_as_fused(result, impl, Path(folder, f"{impl}-{n}.json"))
+                for n, result in enumerate(results)
+            ]
+            for impl in ("fused", "lags")
+        )
+        alarms = sum(gate_fails(healthy[old], healthy[new]) for old, new in pairs)
+        print(f"False alarms: {alarms} of {len(pairs)} ordered pairs of {len(results)} runs.\n")
         rows = []
-        for index, row in enumerate(rows_of(healthy[0], "fused")):
+        for index, row in enumerate(rows_of(results[0], "fused")):
             before, after = (
-                statistics.median(median_ms(rows_of(result, "fused")[index]) for result in results)
-                for results in (healthy, slowed)
+                statistics.median(median_ms(rows_of(result, impl)[index]) for result in results)
+                for impl in ("fused", "lags")
             )
             if before > SHORTEST_GATED_MS:
                 selection = ["--sizes", row["size"], "--impls", "fused"]
-                caught = [gate_fails(old, new, *selection) for old, new in itertools.product(olds, news)]
-                rows.append([*compared(f"`{row['size']}`", before, after), f"{sum(caught)} of {len(caught)}"])
+                caught = sum(gate_fails(healthy[old], slowed[new], *selection) for old, new in pairs)
+                rows.append([*compared(f"`{row['size']}`", before, after), f"{caught} of {len(pairs)}"])
     print_table(["Case", "`fused`, ms", "Slowed, ms", "Change", "Pairs caught"], rows)
 
 
@@ -157,13 +161,14 @@ EXPERIMENTS: dict[str, Callable[[argparse.Namespace], None]] = {
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("experiments", nargs="+", choices=list(EXPERIMENTS))
-    parser.add_argument("--runs", type=int, default=10, help="gate: runs of the healthy build [10]")
-    parser.add_argument("--slow-runs", type=int, default=3, help="gate: runs of the slowed build [3]")
+    parser.add_argument("--runs", type=int, default=10, help="gate: how many runs [10]")
     parser.add_argument("--seconds", type=float, default=0.5, help="gate: the budget per case [0.5]")
-    parser.add_argument("--keep", type=Path, metavar="FOLDER", help="gate: keep the result files here")
+    parser.add_argument(
+        "--results", type=Path, nargs="+", metavar="FILE", help="gate: judge these stored runs instead"
+    )
     options = parser.parse_args()
-    if options.runs < 2 or options.slow_runs < 1:
-        parser.error("--runs must be at least 2, and --slow-runs at least 1")
+    if (len(options.results) if options.results else options.runs) < 2:
+        parser.error("the gate needs at least two runs")
     for name in options.experiments:
         EXPERIMENTS[name](options)
 

@@ -12,7 +12,6 @@ if(ATTNBENCH_CUDNN)
 endif()
 
 # What scripts/validate_harness.py measures with.
-attnbench_module(slower_plugin TEST SOURCES slower_plugin.cpp LIBRARIES attnbench_cuda)
 add_executable(plain_loop plain_loop.cpp)
 target_link_libraries(plain_loop PRIVATE attnbench_bench attnbench_cuda)
 attnbench_place(plain_loop ${ATTNBENCH_TEST_DIR})
