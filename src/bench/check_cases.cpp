@@ -25,7 +25,7 @@ std::vector<Dtype> dtypes_for(const EdgeCase& edge, const CheckSelection& select
   }
   const bool costly =
       selection.device == DeviceKind::kCpu ? edge.cost != Cost::kSmall : edge.cost == Cost::kHuge;
-  if (costly && dtypes.size() > 1) dtypes.resize(1);
+  if (costly && !dtypes.empty()) return {dtypes.front()};
   return dtypes;
 }
 

@@ -32,55 +32,70 @@ constexpr Distribution constant(float value) {
   return {.mean = value, .deviation = 0};
 }
 
+EdgeCase on_normal_inputs(std::string_view name, std::vector<Case> shapes, Cost cost = Cost::kSmall) {
+  EdgeCase edge;
+  edge.name = name;
+  edge.shapes = std::move(shapes);
+  edge.cost = cost;
+  return edge;
+}
+
 // With Q = 0 each output row is the mean of the key numbers that it sees.
 EdgeCase probe(std::string_view name, const Case& spec, std::vector<double> means) {
-  return {.name = name,
-          .shapes = {spec},
-          .inputs = {.name = "probe", .q = constant(0), .numbered_v = true, .expected_o = std::move(means)},
-          .forward_only = true};
+  EdgeCase edge = on_normal_inputs(name, {spec});
+  edge.inputs = {.name = "probe", .q = constant(0), .numbered_v = true, .expected_o = std::move(means)};
+  edge.forward_only = true;
+  return edge;
 }
 
 EdgeCase extreme_scores(std::string_view name, float key_sign) {
   constexpr float kLarge = 133120;
-  return {.name = name,
-          .shapes = {shape(1, 1, 1, 1)},
-          .inputs = {.name = "constant",
-                     .q = constant(kLarge),
-                     .k = constant(key_sign * kLarge),
-                     .v = constant(kLarge),
-                     .expected_o = {kLarge}},
-          .dtypes = {Dtype::kBf16},
-          .forward_only = true,
-          .binds_only_fused = true};
+  EdgeCase edge = on_normal_inputs(name, {shape(1, 1, 1, 1)});
+  edge.inputs = {.name = "constant",
+                 .q = constant(kLarge),
+                 .k = constant(key_sign * kLarge),
+                 .v = constant(kLarge),
+                 .expected_o = {kLarge}};
+  edge.dtypes = {Dtype::kBf16};
+  edge.forward_only = edge.binds_only_fused = true;
+  return edge;
 }
 
 // Each score is 96 * 96 * 64 / 8, which is past the largest f16.
 EdgeCase f16_overflow() {
-  return {.name = "f16-overflow",
-          .shapes = {shape(1, 1, 2, 2)},
-          .inputs = {.name = "constant",
-                     .q = constant(96),
-                     .k = constant(96),
-                     .numbered_v = true,
-                     .expected_o = {1.5, 1.5}},
-          .dtypes = {Dtype::kF16},
-          .forward_only = true,
-          .binds_only_fused = true};
+  EdgeCase edge = probe("f16-overflow", shape(1, 1, 2, 2), {1.5, 1.5});
+  edge.inputs.q = edge.inputs.k = constant(96);
+  edge.dtypes = {Dtype::kF16};
+  edge.binds_only_fused = true;
+  return edge;
 }
 
 // A row's running maximum jumps from tile to tile. Scores stored in 16 bits are too coarse for this.
 EdgeCase peaked_scores() {
-  return {.name = "peaked-scores",
-          .shapes = {shape(1, 2, 200, 700), causal(shape(1, 2, 520, 520, 128))},
-          .inputs = {.name = "wide normal", .q = {.deviation = 3}, .k = {.deviation = 3}},
-          .dtypes = {Dtype::kF16, Dtype::kBf16},
-          .binds_only_fused = true};
+  EdgeCase edge =
+      on_normal_inputs("peaked-scores", {shape(1, 2, 200, 700), causal(shape(1, 2, 520, 520, 128))});
+  edge.inputs = {.name = "wide normal", .q = {.deviation = 3}, .k = {.deviation = 3}};
+  edge.dtypes = {Dtype::kF16, Dtype::kBf16};
+  edge.binds_only_fused = true;
+  return edge;
 }
 
-std::vector<Case> odd_head_sizes() {
+EdgeCase strided_k() {
+  EdgeCase edge = on_normal_inputs("strided-k", {shape(2, 2, 129, 129)});
+  edge.k_stride_mult = 3;
+  return edge;
+}
+
+EdgeCase odd_head_sizes() {
   std::vector<Case> shapes;
   for (const int64_t head_dim : {63, 72, 80, 96}) shapes.push_back(causal(shape(1, 1, 129, 129, head_dim)));
-  return shapes;
+  return on_normal_inputs("odd-head-sizes", std::move(shapes));
+}
+
+EdgeCase last_key() {
+  EdgeCase edge = on_normal_inputs("last-key", {shape(1, 1, 65, 16385)}, Cost::kLarge);
+  edge.dtypes = {Dtype::kBf16};
+  return edge;
 }
 
 }  // namespace
@@ -91,25 +106,21 @@ const std::vector<EdgeCase>& edge_cases() {
       probe("bottom-right", causal(shape(1, 1, 2, 5)), {2.5, 3}),
       probe("top-left", causal(shape(1, 1, 2, 5), 0, CausalAlign::kTopLeft), {1, 1.5}),
       probe("window-edge", causal(shape(1, 1, 4, 4), 2), {1, 1.5, 2.5, 3.5}),
-      {.name = "empty-tiles", .shapes = {causal(shape(1, 2, 400, 70)), causal(shape(1, 2, 70, 400), 9)}},
-      {.name = "strided-v", .shapes = {strided_v(shape(2, 2, 129, 129))}},
-      {.name = "strided-k", .shapes = {shape(2, 2, 129, 129)}, .k_stride_mult = 3},
-      {.name = "second-batch", .shapes = {shape(2, 2, 2, 2)}},
-      {.name = "odd-head-sizes", .shapes = odd_head_sizes()},
+      on_normal_inputs("empty-tiles", {causal(shape(1, 2, 400, 70)), causal(shape(1, 2, 70, 400), 9)}),
+      on_normal_inputs("strided-v", {strided_v(shape(2, 2, 129, 129))}),
+      strided_k(),
+      on_normal_inputs("second-batch", {shape(2, 2, 2, 2)}),
+      odd_head_sizes(),
       extreme_scores("extreme-scores", 1),
       extreme_scores("extreme-negative-scores", -1),
       f16_overflow(),
       peaked_scores(),
-      {.name = "last-key",
-       .shapes = {shape(1, 1, 65, 16385)},
-       .dtypes = {Dtype::kBf16},
-       .cost = Cost::kLarge},
-      {.name = "grid-limits",
-       .shapes = {shape(65536, 1, 1, 1), shape(1, 65536, 1, 1), shape(256, 256, 1, 1)},
-       .cost = Cost::kLarge},
+      last_key(),
+      on_normal_inputs("grid-limits", {shape(65536, 1, 1, 1), shape(1, 65536, 1, 1), shape(256, 256, 1, 1)},
+                       Cost::kLarge),
       // Over 2^31 scores, then over 2^31 elements in each tensor.
-      {.name = "score-overflow", .shapes = {shape(1, 33, 8192, 8192)}, .cost = Cost::kHuge},
-      {.name = "offset-overflow", .shapes = {shape(1025, 128, 128, 128, 128)}, .cost = Cost::kHuge},
+      on_normal_inputs("score-overflow", {shape(1, 33, 8192, 8192)}, Cost::kHuge),
+      on_normal_inputs("offset-overflow", {shape(1025, 128, 128, 128, 128)}, Cost::kHuge),
   };
   return kAll;
 }
