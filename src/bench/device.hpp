@@ -95,6 +95,7 @@ class Device {
   virtual void checksum(const void* data, size_t bytes, uint64_t* digest) = 0;
 
   // As in support/tensor_ops.hpp and support/reference.hpp, but the spans and results are host memory.
+  virtual void upload(void* data, const void* host, size_t bytes) = 0;
   virtual void download(void* host, const void* data, size_t bytes) = 0;
   virtual std::vector<float> gather_rows(const TensorView& view, std::span<const RowIndex> rows) = 0;
   virtual void scatter_rows(const TensorView& view, std::span<const RowIndex> rows,

@@ -5,7 +5,7 @@
 #include <cmath>
 #include <set>
 
-#include "bench/random.hpp"
+#include "spec/random.hpp"
 
 namespace attnbench {
 namespace {

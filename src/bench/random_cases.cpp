@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <array>
 
-#include "bench/random.hpp"
+#include "spec/random.hpp"
 
 namespace attnbench {
 namespace {

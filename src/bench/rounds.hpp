@@ -7,7 +7,7 @@
 
 #include "bench/buffer.hpp"
 #include "bench/contender.hpp"
-#include "bench/random.hpp"
+#include "spec/random.hpp"
 
 namespace attnbench {
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <set>
 
-#include "bench/random.hpp"
+#include "spec/random.hpp"
 
 namespace attnbench {
 namespace {

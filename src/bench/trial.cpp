@@ -6,8 +6,8 @@
 #include <utility>
 
 #include "bench/contender.hpp"
-#include "bench/random.hpp"
 #include "bench/sampling.hpp"
+#include "spec/random.hpp"
 
 namespace attnbench {
 namespace {

@@ -84,7 +84,8 @@ std::vector<Option> with_sweep_options(std::vector<Option> own) {
 }
 
 bool names_cases(const Arguments& arguments) {
-  return !arguments.operands.empty() || arguments.has("seq") || arguments.has("sizes");
+  return !arguments.operands.empty() || arguments.has("seq") || arguments.has("sizes") ||
+         arguments.has("lengths");
 }
 
 Sweep read_sweep(const Arguments& arguments) {
@@ -92,7 +93,7 @@ Sweep read_sweep(const Arguments& arguments) {
   Spec spec = file.empty() ? Spec() : read_spec(file);
   Sweep sweep = resolve(spec, arguments);
   sweep.spec_file = file;
-  const auto cases = [&] { return expand(spec, sweep.settings.device.kind); };
+  const auto cases = [&] { return expand(spec, sweep.settings); };
   sweep.cases = arguments.operands.empty() ? cases() : with_context(arguments.operands.front(), cases);
   return sweep;
 }

@@ -7,13 +7,13 @@
 #include <new>
 #include <numbers>
 
-#include "bench/random.hpp"
 #include "cpu/implementations.hpp"
 #include "cpu/machine.hpp"
 #include "cpu/reference.hpp"
 #include "cpu/rows.hpp"
 #include "results/environment.hpp"
 #include "spec/case.hpp"
+#include "spec/random.hpp"
 
 namespace attnbench {
 namespace {
@@ -114,6 +114,10 @@ void CpuDevice::checksum(const void* data, size_t bytes, uint64_t* digest) {
     sum += scramble(word ^ scramble(offset));
   }
   *digest = sum;
+}
+
+void CpuDevice::upload(void* data, const void* host, size_t bytes) {
+  std::memcpy(data, host, bytes);
 }
 
 void CpuDevice::download(void* host, const void* data, size_t bytes) {

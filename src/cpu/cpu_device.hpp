@@ -29,6 +29,7 @@ class CpuDevice : public Device {
   void fill_normal(const TensorView& view, uint64_t seed, float mean, float deviation) override;
   void checksum(const void* data, size_t bytes, uint64_t* digest) override;
 
+  void upload(void* data, const void* host, size_t bytes) override;
   void download(void* host, const void* data, size_t bytes) override;
   std::vector<float> gather_rows(const TensorView& view, std::span<const RowIndex> rows) override;
   void scatter_rows(const TensorView& view, std::span<const RowIndex> rows,

@@ -100,6 +100,11 @@ void Gpu::checksum(const void* data, size_t bytes, uint64_t* digest) {
   check(kernels::checksum(data, bytes, digest, stream()), "taking a checksum");
 }
 
+void Gpu::upload(void* data, const void* host, size_t bytes) {
+  check(cudaMemcpyAsync(data, host, bytes, cudaMemcpyHostToDevice, stream()), "copying to the GPU");
+  check(cudaStreamSynchronize(stream()), "device fault");
+}
+
 void Gpu::download(void* host, const void* data, size_t bytes) {
   copy_to_host(host, data, bytes, stream());
 }

@@ -16,7 +16,7 @@ const Axis* leader_of(const Axis& axis) {
 
 bool has_no_effect(const Axis& axis, const Case& spec) {
   if (axis.name == "deterministic") return !has_backward(spec);
-  return (axis.name == "window" || axis.name == "causal_align") && axis.get(spec) == axis.get(Case{});
+  return axis.is_quiet && axis.get(spec) == axis.get(Case{});
 }
 
 }  // namespace
@@ -28,7 +28,7 @@ void extend_phrase(std::string& phrase, const std::string& item) {
 
 bool is_in_table_title(const Axis& axis) {
   return axis.name == "dtype" || axis.name == "causal" || axis.name == "causal_align" ||
-         axis.name == "window" || axis.name == "pass";
+         axis.name == "window" || axis.name == "pass" || axis.name == "dropout";
 }
 
 std::string table_title(const Case& spec) {
@@ -36,8 +36,12 @@ std::string table_title(const Case& spec) {
   if (spec.window > 0) extend_phrase(mask, fmt::format("window {}", spec.window));
   if (spec.causal_align != Case{}.causal_align)
     extend_phrase(mask, std::string(to_string(spec.causal_align)));
-  return fmt::format("{}, {}, {}", to_string(spec.dtype), mask.empty() ? "no mask" : mask,
-                     to_string(spec.pass));
+  if (spec.block_mask != Label::kNone) extend_phrase(mask, "block-sparse");
+  if (spec.mask != Label::kNone) extend_phrase(mask, "custom mask");
+  if (mask.empty()) mask = "no mask";
+  if (spec.lengths != Label::kNone) extend_phrase(mask, "packed");
+  if (spec.dropout > 0) extend_phrase(mask, fmt::format("dropout {}", spec.dropout));
+  return fmt::format("{}, {}, {}", to_string(spec.dtype), mask, to_string(spec.pass));
 }
 
 std::vector<std::vector<std::size_t>> split_into_tables(std::span<const PlannedCase> cases) {

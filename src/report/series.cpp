@@ -36,6 +36,9 @@ std::vector<Key> series_keys(const Sheet& sheet, bool along_keys) {
     Key key = along_keys ? Key{c.planned.spec} : key_with_fixed_keys(c.planned);
     // A case of equal lengths belongs to the sweep that holds seq_kv there, if there is one.
     if (along_keys || !cross_attention.contains(key)) key.spec.seq_kv = 0;
+    // A mask's hash changes with the length, and its density does not.
+    key.spec.block_mask = gist_of(key.spec.block_mask);
+    key.spec.mask = gist_of(key.spec.mask);
     keys.push_back(key);
   }
   return keys;

@@ -19,6 +19,28 @@ Json flops_to_json(const Case& spec) {
   return count < 0x1p63 ? Json(static_cast<std::int64_t>(count)) : Json(count);
 }
 
+// A case holds only hashes of its lengths and masks, so what they come to is stored beside it.
+void write_pattern(Json& json, const Case& spec) {
+  if (has_pattern(spec)) json["visible_pairs"] = spec.pattern.pairs;
+  if (spec.lengths == Label::kNone) return;
+  json["sequences"] = spec.pattern.sequences;
+  json["longest"] = spec.pattern.longest;
+}
+
+Case read_case(const Json& json) {
+  Case spec = required_field(json, "case", case_from_json);
+  if (has_pattern(spec)) spec.pattern.pairs = required_field(json, "visible_pairs", as_count);
+  if (spec.lengths != Label::kNone) {
+    spec.pattern.sequences = required_field(json, "sequences", as_count);
+    spec.pattern.longest = required_field(json, "longest", as_count);
+    if (spec.batch != 1 || spec.pattern.longest < 1 || spec.pattern.longest > spec.seq) {
+      throw InputError("'batch', 'seq' and 'longest' describe no packed batch");
+    }
+    validate(spec);
+  }
+  return canonical(spec);
+}
+
 Json band_to_json(const Summary& summary) {
   return {{"median", summary.median}, {"p10", summary.p10}, {"p90", summary.p90}};
 }
@@ -97,6 +119,7 @@ Json row_to_json(const Row& row, const Timed* baseline) {
   json["impl"] = row.impl;
   json["status"] = status_name(row.outcome);
   json["flops"] = flops_to_json(row.spec);
+  write_pattern(json, row.spec);
   json["case_index"] = row.case_index;
   if (!row.origin.size.empty()) json["size"] = row.origin.size;
   if (row.origin.tokens > 0) json["tokens"] = row.origin.tokens;
@@ -118,7 +141,7 @@ Json row_to_json(const Row& row, const Timed* baseline) {
 
 Row row_from_json(const Json& json) {
   Row row;
-  row.spec = canonical(required_field(json, "case", case_from_json));
+  row.spec = read_case(json);
   row.impl = required_field(json, "impl", as_text);
   if (row.impl.empty()) throw InputError("'impl' is empty");
   row.outcome = read_outcome(json);

@@ -4,11 +4,14 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <limits>
 #include <stdexcept>
 #include <type_traits>
 
 #include "spec/input_error.hpp"
+#include "spec/lengths.hpp"
+#include "spec/masks.hpp"
 #include "spec/text.hpp"
 
 namespace attnbench {
@@ -39,6 +42,9 @@ constexpr std::array kPasses = {word("fwd", Pass::kFwd),        word("forward", 
 constexpr std::array kLayouts = {word("bshd", Layout::kBshd), word("bhsd", Layout::kBhsd)};
 constexpr std::array kWindows = {word("0", 0), word("none", 0)};
 constexpr std::array kFlushes = {word("auto", kFlushAuto)};
+constexpr std::array kScopes = {word("attention", Scope::kAttention), word("layer", Scope::kLayer)};
+constexpr std::array kNoDropout = {word("0", 0), word("none", 0), word("off", 0)};
+constexpr std::array kNoLabel = {word("none", Label::kNone), word("off", Label::kNone)};
 
 // Binds an axis to a field of Case, whose type gives the axis its kind.
 template <auto kField>
@@ -46,8 +52,18 @@ Axis bound(Axis axis) {
   using Field = std::remove_cvref_t<decltype(Case{}.*kField)>;
   if (std::is_enum_v<Field>) axis.kind = Axis::Kind::kWord;
   if (std::is_same_v<Field, bool>) axis.kind = Axis::Kind::kBoolean;
-  axis.get = [](const Case& c) { return static_cast<std::int64_t>(c.*kField); };
-  axis.set = [](Case& c, std::int64_t value) { c.*kField = static_cast<Field>(value); };
+  if constexpr (std::is_same_v<Field, Label>) {
+    axis.kind = Axis::Kind::kLabel;
+    axis.label = kField;
+  }
+  if constexpr (std::is_same_v<Field, double>) {
+    axis.kind = Axis::Kind::kProbability;
+    axis.get = [](const Case& c) { return std::bit_cast<std::int64_t>(c.*kField); };
+    axis.set = [](Case& c, std::int64_t value) { c.*kField = std::bit_cast<double>(value); };
+  } else {
+    axis.get = [](const Case& c) { return static_cast<std::int64_t>(c.*kField); };
+    axis.set = [](Case& c, std::int64_t value) { c.*kField = static_cast<Field>(value); };
+  }
   return axis;
 }
 
@@ -68,10 +84,12 @@ std::vector<Axis> declare_axes() {
       bound<&Case::causal_align>(
           {.name = "causal_align",
            .words = kAligns,
+           .is_quiet = true,
            .help = "Where the diagonal ends: bottom-right or top-left [bottom-right]"}),
       bound<&Case::window>({.name = "window",
                             .minimum = 0,
                             .words = kWindows,
+                            .is_quiet = true,
                             .help = "A query sees keys less than this far from its diagonal [0: all]"}),
       bound<&Case::pass>({.name = "pass", .words = kPasses, .help = "fwd, bwd or fwd+bwd [fwd]"}),
       bound<&Case::layout>(
@@ -85,6 +103,27 @@ std::vector<Axis> declare_axes() {
       bound<&Case::deterministic>({.name = "deterministic",
                                    .words = kBooleans,
                                    .help = "Bit-identical gradients: false, true or both [false]"}),
+      bound<&Case::scope>({.name = "scope",
+                           .words = kScopes,
+                           .is_quiet = true,
+                           .help = "attention, or a whole transformer layer around it [attention]"}),
+      bound<&Case::lengths>({.name = "lengths",
+                             .words = kNoLabel,
+                             .is_quiet = true,
+                             .help = "A packed batch: 256+512+1k, or 256..4k to draw the lengths [none]"}),
+      bound<&Case::dropout>({.name = "dropout",
+                             .words = kNoDropout,
+                             .is_quiet = true,
+                             .help = "The probability of dropping an attention weight [0]"}),
+      bound<&Case::block_mask>(
+          {.name = "block_mask",
+           .words = kNoLabel,
+           .is_quiet = true,
+           .help = "Visible 128 x 128 blocks: a density, or a file of 0s and 1s [none]"}),
+      bound<&Case::mask>({.name = "mask",
+                          .words = kNoLabel,
+                          .is_quiet = true,
+                          .help = "Visible pairs: a boolean seq x seq_kv .npy file, or a density [none]"}),
       {.name = "tokens", .is_shape = true, .help = "Sets batch to max(1, tokens / seq)"},
       {.name = "hidden", .is_shape = true, .help = "Sets heads to max(1, hidden / head_dim)"},
   };
@@ -105,6 +144,18 @@ std::vector<std::int64_t> parse_range(std::string_view text, std::size_t dots) {
   return values;
 }
 
+bool is_probability(double value) {
+  return value >= 0 && value < 1;
+}
+
+std::int64_t parse_probability(std::string_view text) {
+  const double value = parse_number(text);
+  if (!is_probability(value)) {
+    throw InputError(fmt::format("{} is not a probability of at least 0 and below 1", in_quotes(text)));
+  }
+  return value == 0 ? 0 : std::bit_cast<std::int64_t>(value);  // -0 has other bits
+}
+
 [[noreturn]] void refuse_word(const Axis& axis, std::string_view text) {
   std::vector<std::string> valid;
   for (const Word& known : axis.words) {
@@ -116,12 +167,15 @@ std::vector<std::int64_t> parse_range(std::string_view text, std::size_t dots) {
 
 }  // namespace
 
-std::vector<std::int64_t> Axis::parse(std::string_view text) const {
+std::vector<std::int64_t> Axis::parse(std::string_view text, std::string_view folder) const {
   std::string folded = to_lower(trim(text));
   std::ranges::replace(folded, '_', '-');
   if (const auto found = std::ranges::find(words, folded, &Word::text); found != words.end())
     return {found->value};
   if (kind == Kind::kBoolean && folded == "both") return {0, 1};
+  if (kind == Kind::kProbability) return {parse_probability(text)};
+  if (label == &Case::lengths) return {static_cast<std::int64_t>(parse_lengths_request(trim(text)))};
+  if (kind == Kind::kLabel) return {static_cast<std::int64_t>(parse_mask_request(trim(text), folder))};
   if (kind != Kind::kCount) refuse_word(*this, text);
   if (const std::size_t dots = text.find(".."); dots != std::string_view::npos)
     return parse_range(text, dots);
@@ -134,11 +188,15 @@ std::vector<std::int64_t> Axis::parse(std::string_view text) const {
 }
 
 bool Axis::accepts(std::int64_t value) const {
+  if (kind == Kind::kLabel) return true;
+  if (kind == Kind::kProbability) return is_probability(std::bit_cast<double>(value));
   return (kind == Kind::kCount && value >= minimum && value <= kLargestCount) ||
          !spelling(words, value).empty();
 }
 
 std::string Axis::format(std::int64_t value) const {
+  if (kind == Kind::kLabel) return printable(to_string(static_cast<Label>(value)));
+  if (kind == Kind::kProbability) return fmt::format("{}", std::bit_cast<double>(value));
   const std::string_view text = spelling(words, value);
   return text.empty() ? std::to_string(value) : std::string(text);
 }
@@ -176,6 +234,9 @@ std::string_view to_string(Pass pass) {
 }
 std::string_view to_string(Layout layout) {
   return spelling(kLayouts, static_cast<std::int64_t>(layout));
+}
+std::string_view to_string(Scope scope) {
+  return spelling(kScopes, static_cast<std::int64_t>(scope));
 }
 
 }  // namespace attnbench

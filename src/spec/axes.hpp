@@ -17,9 +17,9 @@ struct Word {
 };
 
 // The one declaration of an axis. Flags, spec keys, help, JSON and table columns derive from it.
-// Every value is handled as an int64: a count, an enumerator or a boolean.
+// Every value is handled as an int64: a count, an enumerator, a boolean, a double's bits or a Label.
 struct Axis {
-  enum class Kind { kCount, kWord, kBoolean };
+  enum class Kind { kCount, kWord, kBoolean, kProbability, kLabel };
 
   std::string_view name;                       // in JSON and tables
   std::vector<std::string_view> aliases = {};  // further spec keys and flags
@@ -27,14 +27,16 @@ struct Axis {
   std::int64_t minimum = 1;          // of a count
   std::span<const Word> words = {};  // the first spelling of a value is the one written
   bool is_shape = false;             // a named size fixes it
+  bool is_quiet = false;             // tables do not mention it at its default
   std::string_view help;
 
   // Null for `tokens` and `hidden`, which only serve to derive other axes.
   std::int64_t (*get)(const Case&) = nullptr;
   void (*set)(Case&, std::int64_t) = nullptr;
+  Label Case::*label = nullptr;  // the field of a kLabel axis
 
-  // A value, a doubling range or "both". Throws InputError.
-  std::vector<std::int64_t> parse(std::string_view text) const;
+  // A value, a doubling range or "both". A path is relative to `folder`. Throws InputError.
+  std::vector<std::int64_t> parse(std::string_view text, std::string_view folder = {}) const;
   bool accepts(std::int64_t value) const;
   std::string format(std::int64_t value) const;
   std::string text_of(const Case& c) const { return format(get(c)); }

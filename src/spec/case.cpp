@@ -13,6 +13,8 @@ namespace {
 
 constexpr double kMostTensorBytes = 0x1p56;
 constexpr double kMostScores = 0x1p58;
+// Dropout rounds its probability to a multiple of 2^-16.
+constexpr double kLeastDropout = 0x1p-17;
 
 // Query i sees the keys j with lowest <= j - i <= highest.
 struct Band {
@@ -39,6 +41,11 @@ std::int64_t pairs_up_to(const Case& c, std::int64_t offset) {
   return ramp(c.seq + offset) - ramp(offset);
 }
 
+std::int64_t band_pairs(const Case& c) {
+  const Band band = visible_band(c);
+  return pairs_up_to(c, band.highest) - pairs_up_to(c, band.lowest - 1);
+}
+
 double product(std::initializer_list<std::int64_t> factors) {
   double result = 1;
   for (const std::int64_t factor : factors) result *= static_cast<double>(factor);
@@ -58,10 +65,19 @@ std::int64_t element_bytes(Dtype dtype) {
   return dtype == Dtype::kF16 || dtype == Dtype::kBf16 ? 2 : 4;
 }
 
+Case padded(Case c) {
+  if (c.pattern.sequences == 0) return c;
+  c.batch *= c.pattern.sequences;
+  c.seq = c.seq_kv = c.pattern.longest;
+  return c;
+}
+
 Case canonical(Case c) {
-  Case unwindowed = c;
+  const Case windowed = padded(c);
+  Case unwindowed = windowed;
   unwindowed.window = 0;
-  if (visible_pairs(c) == visible_pairs(unwindowed)) c.window = 0;
+  if (band_pairs(windowed) == band_pairs(unwindowed)) c.window = 0;
+  if (c.dropout < kLeastDropout) c.dropout = 0;
   if (c.seq == c.seq_kv || (!c.causal && c.window == 0)) c.causal_align = CausalAlign::kBottomRight;
   if (!has_backward(c)) c.deterministic = false;
   return c;
@@ -76,9 +92,12 @@ void validate(const Case& c) {
     throw InputError(fmt::format("heads ({}) is not a multiple of kv_heads ({})", c.heads, c.kv_heads));
   }
   const std::int64_t bytes = element_bytes(c.dtype);
-  if (product({c.batch, c.heads, c.seq, c.head_dim, bytes}) >= kMostTensorBytes ||
-      product({c.batch, c.heads, c.seq_kv, c.head_dim, c.v_stride_mult, bytes}) >= kMostTensorBytes ||
-      product({c.batch, c.heads, c.seq, c.seq_kv}) >= kMostScores) {
+  const auto overflows = [&](const Case& s) {
+    return product({s.batch, s.heads, s.seq, s.head_dim, bytes}) >= kMostTensorBytes ||
+           product({s.batch, s.heads, s.seq_kv, s.head_dim, s.v_stride_mult, bytes}) >= kMostTensorBytes ||
+           product({s.batch, s.heads, s.seq, s.seq_kv}) >= kMostScores;
+  };
+  if (overflows(c) || overflows(padded(c))) {
     throw InputError(fmt::format("too large, its sizes would overflow: {}", describe(c)));
   }
 }
@@ -90,8 +109,7 @@ KeyRange visible_keys(const Case& c, std::int64_t query) {
 }
 
 std::int64_t visible_pairs(const Case& c) {
-  const Band band = visible_band(c);
-  return pairs_up_to(c, band.highest) - pairs_up_to(c, band.lowest - 1);
+  return has_pattern(c) ? c.pattern.pairs : band_pairs(c);
 }
 
 double flops(const Case& c) {
@@ -104,9 +122,13 @@ std::string describe(const Case& c) {
   std::vector<std::string> parts;
   for (const Axis& axis : case_axes()) {
     if (is_implied(axis, c)) continue;
-    if (axis.kind == Axis::Kind::kCount) parts.push_back(fmt::format("{} {}", axis.name, axis.text_of(c)));
-    if (axis.kind == Axis::Kind::kWord) parts.push_back(axis.text_of(c));
-    if (axis.kind == Axis::Kind::kBoolean) parts.emplace_back(axis.name);
+    if (axis.kind == Axis::Kind::kBoolean) {
+      parts.emplace_back(axis.name);
+    } else if (axis.kind == Axis::Kind::kWord) {
+      parts.push_back(axis.text_of(c));
+    } else {
+      parts.push_back(fmt::format("{} {}", axis.name, axis.text_of(c)));
+    }
   }
   return fmt::format("{}", fmt::join(parts, ", "));
 }

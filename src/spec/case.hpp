@@ -2,8 +2,11 @@
 
 #include <compare>
 #include <cstdint>
+#include <memory>
 #include <string>
 #include <string_view>
+
+#include "spec/label.hpp"
 
 namespace attnbench {
 
@@ -12,9 +15,24 @@ enum class Dtype { kF16, kBf16, kF32, kTf32 };
 enum class CausalAlign { kBottomRight, kTopLeft };
 enum class Pass { kFwd, kBwd, kFwdBwd };
 enum class Layout { kBshd, kBhsd };
+enum class Scope { kAttention, kLayer };
 
 // The `flush_mib` that stands for twice the device's L2.
 inline constexpr std::int64_t kFlushAuto = -1;
+
+struct PatternContent;
+
+// What a case's lengths and masks come to (see pattern.hpp). It follows from the axes, so it never tells two
+// cases apart.
+struct Pattern {
+  std::int64_t pairs = 0;      // visible in one head of one batch
+  std::int64_t sequences = 0;  // 0 unless packed
+  std::int64_t longest = 0;
+  std::shared_ptr<const PatternContent> content{};  // null in a case read from a result file
+
+  bool operator==(const Pattern& /*other*/) const { return true; }
+  std::strong_ordering operator<=>(const Pattern& /*other*/) const { return std::strong_ordering::equal; }
+};
 
 // One attention problem. With an implementation's name it is the identity of a result row.
 struct Case {
@@ -33,6 +51,12 @@ struct Case {
   std::int64_t v_stride_mult = 1;
   std::int64_t flush_mib = kFlushAuto;
   bool deterministic = false;
+  Scope scope = Scope::kAttention;
+  Label lengths = Label::kNone;  // a packed batch is one batch entry, whose seq and seq_kv are the total
+  double dropout = 0;
+  Label block_mask = Label::kNone;
+  Label mask = Label::kNone;
+  Pattern pattern{};
 
   auto operator<=>(const Case&) const = default;
 };
@@ -61,11 +85,18 @@ std::string_view to_string(Dtype dtype);
 std::string_view to_string(CausalAlign align);
 std::string_view to_string(Pass pass);
 std::string_view to_string(Layout layout);
+std::string_view to_string(Scope scope);
 
 std::int64_t element_bytes(Dtype dtype);
 inline bool has_backward(const Case& c) {
   return c.pass != Pass::kFwd;
 }
+inline bool has_pattern(const Case& c) {
+  return c.lengths != Label::kNone || c.block_mask != Label::kNone || c.mask != Label::kNone;
+}
+
+// The case as a materialised implementation stores it: with packed sequences padded to the longest.
+Case padded(Case c);
 
 // Resets the axes that have no effect on `c` to their defaults, so that equal problems compare equal.
 Case canonical(Case c);
@@ -74,6 +105,7 @@ Case canonical(Case c);
 // 2^56 bytes. Score counts (batch * heads * seq * seq_kv) are under 2^58 too, so their bytes fit int64.
 void validate(const Case& c);
 
+// Under `causal` and `window` alone.
 KeyRange visible_keys(const Case& c, std::int64_t query);
 
 // Visible query-key pairs of one head of one batch, in constant time.

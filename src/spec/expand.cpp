@@ -8,6 +8,7 @@
 #include <unordered_set>
 
 #include "spec/input_error.hpp"
+#include "spec/pattern.hpp"
 
 namespace attnbench {
 namespace {
@@ -108,10 +109,29 @@ std::vector<PlannedCase> named_shapes(std::span<const Size> sizes, const Grid& w
   return shapes;
 }
 
+bool gives_seq(const Spec& spec) {
+  return spec.has("sizes") || spec.has("seq");
+}
+
+void require_some_length(const Spec& spec) {
+  const auto none = static_cast<std::int64_t>(Label::kNone);
+  if (gives_seq(spec) || (spec.has("lengths") && std::ranges::count(spec.axes.at("lengths"), none) == 0))
+    return;
+  throw InputError(spec.has("lengths") ? "lengths 'none' needs a shape: give seq or sizes"
+                                       : "there is no case: give seq or sizes, or lengths");
+}
+
+// Drawn lengths hold the tokens that the case would hold without them.
+DrawnExtent drawn_extent(const Spec& spec, const PlannedCase& planned) {
+  if (planned.origin.tokens > 0) return {.tokens = planned.origin.tokens};
+  if (gives_seq(spec)) return {.tokens = planned.spec.batch * planned.spec.seq};
+  return {.sequences = spec.has("batch") ? planned.spec.batch : 0};
+}
+
 }  // namespace
 
-std::vector<PlannedCase> expand(const Spec& spec, DeviceKind device) {
-  if (!spec.has("sizes") && !spec.has("seq")) throw InputError("there is no case: give seq or sizes");
+std::vector<PlannedCase> expand(const Spec& spec, const Settings& settings) {
+  require_some_length(spec);
   const Grid shape_grid = make_grid(spec.axes, true);
   const Grid option_grid = make_grid(spec.axes, false);
   const double options = point_count(option_grid);
@@ -122,12 +142,14 @@ std::vector<PlannedCase> expand(const Spec& spec, DeviceKind device) {
 
   std::vector<PlannedCase> cases;
   std::set<Case> seen;
+  PatternResolver patterns(settings.seed);
   for (std::size_t option = 0; option < static_cast<std::size_t>(options); ++option) {
     for (PlannedCase planned : shapes) {
-      if (device == DeviceKind::kCpu) planned.spec.dtype = Dtype::kF32;
+      if (settings.device.kind == DeviceKind::kCpu) planned.spec.dtype = Dtype::kF32;
       assign(option_grid, option, planned);
-      validate(planned.spec);
-      planned.spec = canonical(planned.spec);
+      const bool packed = planned.spec.lengths != Label::kNone;
+      planned.spec = patterns.resolve(planned.spec, packed ? drawn_extent(spec, planned) : DrawnExtent());
+      if (packed && planned.origin.tokens != planned.spec.seq) planned.origin.tokens = 0;
       if (seen.insert(planned.spec).second) cases.push_back(std::move(planned));
     }
   }

@@ -8,8 +8,8 @@
 
 namespace attnbench {
 
-// The product of the axes: valid, canonical and distinct cases, with the shapes varying fastest.
+// The product of the axes: valid, resolved and distinct cases, with the shapes varying fastest.
 // Throws InputError when that leaves no case, an invalid one, or more than kMostCases.
-std::vector<PlannedCase> expand(const Spec& spec, DeviceKind device);
+std::vector<PlannedCase> expand(const Spec& spec, const Settings& settings);
 
 }  // namespace attnbench

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "spec/axes.hpp"
+#include "spec/pattern.hpp"
 #include "spec/text.hpp"
 
 namespace attnbench {
@@ -14,6 +15,7 @@ bool has_value(const Case& c, const Axis& axis, std::int64_t value) {
   if (axis.name == "tokens") return c.batch == derived_count(value, c.seq);
   if (axis.name == "hidden") return c.heads == derived_count(value, c.head_dim);
   if (axis.get(c) == value) return true;
+  if (axis.label != nullptr) return answers_request(c, axis.label, static_cast<Label>(value));
   Case asked = c;
   axis.set(asked, value);
   return canonical(asked) == canonical(c);

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <bit>
 #include <nlohmann/json.hpp>
 #include <type_traits>
 
@@ -34,6 +35,8 @@ std::int64_t axis_value(const Axis& axis, const Json& json) {
     const auto value = json.get<std::int64_t>();
     if (value >= axis.minimum && axis.accepts(value)) return value;
   }
+  if (axis.kind == Axis::Kind::kProbability && json.is_number() && json.get<double>() == 0) return 0;
+  if (axis.kind == Axis::Kind::kLabel) return static_cast<std::int64_t>(intern(scalar_text(json)));
   const std::vector<std::int64_t> values = axis.parse(scalar_text(json));
   if (values.size() != 1) throw InputError("expected one value");
   return values.front();
@@ -56,6 +59,8 @@ Json case_to_json(const Case& c) {
       field = value != 0;
     } else if (axis.kind == Axis::Kind::kCount && value >= axis.minimum) {
       field = value;
+    } else if (axis.kind == Axis::Kind::kProbability) {
+      field = std::bit_cast<double>(value);
     } else {
       field = axis.format(value);
     }

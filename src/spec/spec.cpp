@@ -40,7 +40,7 @@ void require_known_impls(std::span<const Written> impls, std::span<const std::st
 
 void add_item(Spec& spec, const Key& key, const Written& item, std::span<const Size> own_sizes) {
   if (key.axis != nullptr) {
-    const std::vector<std::int64_t> parsed = key.axis->parse(item.text);
+    const std::vector<std::int64_t> parsed = key.axis->parse(item.text, item.folder);
     std::vector<std::int64_t>& values = spec.axes[key.name];
     values.insert(values.end(), parsed.begin(), parsed.end());
     if (values.size() > kMostAxisValues) throw InputError(fmt::format("more than {} cases", kMostCases));
@@ -71,7 +71,7 @@ void Spec::add(const Key& key, const Written& value, std::span<const Size> own_s
   with_context(value.where, [&] {
     if (!key.takes_list()) return add_item(*this, key, value, own_sizes);
     for (const std::string& item : split_list(value.text))
-      add_item(*this, key, {item, value.where}, own_sizes);
+      add_item(*this, key, {item, value.where, value.folder}, own_sizes);
   });
 }
 

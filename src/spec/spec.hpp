@@ -19,6 +19,7 @@ inline constexpr std::size_t kMostCases = 100'000;
 struct Written {
   std::string text;
   std::string where;
+  std::string folder{};  // what a path in it is relative to
 };
 
 // What a spec file or a command line asks for. It holds only what was given; defaults come later.

@@ -20,7 +20,7 @@ constexpr std::size_t kLargestSpecBytes = std::size_t{1} << 20;
 
 class SpecReader {
  public:
-  explicit SpecReader(std::string file) : file_(std::move(file)) {}
+  explicit SpecReader(std::string file) : file_(std::move(file)), folder_(fs::path(file_).parent_path()) {}
 
   Spec read(const Node& root) const {
     if (root.kind == Node::Kind::kNull) fail(root, "the spec is empty");
@@ -74,7 +74,7 @@ class SpecReader {
 
   void add_scalar(Spec& spec, const Key& key, const Node& item) const {
     if (item.kind != Node::Kind::kScalar) fail(item, fmt::format("{}: expected a plain value", key.name));
-    spec.add(key, {item.text, fmt::format("{}: {}", where(item), key.name)});
+    spec.add(key, {item.text, fmt::format("{}: {}", where(item), key.name), folder_});
   }
 
   // A size may start from one other, with YAML's `<<: *anchor`.
@@ -110,6 +110,7 @@ class SpecReader {
   }
 
   std::string file_;
+  std::string folder_;
 };
 
 std::vector<fs::path> config_files(const fs::path& configs) {

@@ -79,7 +79,7 @@ def test_an_edited_median_is_pointed_out(tmp_path):
         (document(timed(1, spread=[])), "at least one sample"),
         (document(timed(float("nan"))), "malformed JSON"),
         (document(timed(1, peak_bytes=None)), "'peak_bytes' is missing"),
-        (document(timed(1, case={"dropout": 0.1})), "unknown axis 'dropout'"),
+        (document(timed(1, case={"alibi": 0.1})), "unknown axis 'alibi'"),
         (document(untimed("fine")), "unknown status 'fine'"),
     ],
     ids=lambda value: value[:24] if isinstance(value, str) else "",

@@ -109,12 +109,29 @@ TEST(Filter, KeepsWhatARunWithTheSameFlagsWouldProduce) {
 }
 
 TEST(CaseJson, WritesEveryAxisAndReadsItBack) {
-  const Case c{
-      2, 8, 4,   100, 200, 80, Dtype::kTf32, true, CausalAlign::kTopLeft, 17, Pass::kFwdBwd, Layout::kBhsd,
-      3, 0, true};
+  const Case c{2,
+               8,
+               4,
+               100,
+               200,
+               80,
+               Dtype::kTf32,
+               true,
+               CausalAlign::kTopLeft,
+               17,
+               Pass::kFwdBwd,
+               Layout::kBhsd,
+               3,
+               0,
+               true,
+               Scope::kLayer,
+               intern("40+60"),
+               0.1,
+               intern("25%@0123456789ab")};
   EXPECT_EQ(case_to_json(c), Json::parse(R"({"batch": 2, "heads": 8, "kv_heads": 4, "seq": 100, "seq_kv": 200,
       "head_dim": 80, "dtype": "tf32", "causal": true, "causal_align": "top-left", "window": 17, "pass": "fwd+bwd",
-      "layout": "bhsd", "v_stride_mult": 3, "flush_mib": 0, "deterministic": true})"));
+      "layout": "bhsd", "v_stride_mult": 3, "flush_mib": 0, "deterministic": true, "scope": "layer",
+      "lengths": "40+60", "dropout": 0.1, "block_mask": "25%@0123456789ab", "mask": "none"})"));
   EXPECT_EQ(case_from_json(case_to_json(c)), c);
   EXPECT_EQ(case_to_json(Case{})["flush_mib"], "auto");
 }
@@ -125,9 +142,10 @@ TEST(CaseJson, AMissingAxisReadsAsItsDefault) {
 }
 
 TEST(CaseJson, RefusesWhatIsNoCase) {
-  for (const char* text : {"[]", "{}", R"({"seq": 0})", R"({"seq": 1.5})", R"({"seq": "1..4"})",
-                           R"({"seq": [1]})", R"({"seq": 1, "flush_mib": 18446744073709551615})",
-                           R"({"seq": 1, "dtype": 0})", R"({"seq": 1, "dropout": 0.1})"}) {
+  for (const char* text :
+       {"[]", "{}", R"({"seq": 0})", R"({"seq": 1.5})", R"({"seq": "1..4"})", R"({"seq": [1]})",
+        R"({"seq": 1, "flush_mib": 18446744073709551615})", R"({"seq": 1, "dtype": 0})",
+        R"({"seq": 1, "dropout": 1})", R"({"seq": 1, "alibi": true})"}) {
     EXPECT_THROW(case_from_json(Json::parse(text)), InputError) << text;
   }
 }

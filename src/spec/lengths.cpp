@@ -1,0 +1,113 @@
+#include "spec/lengths.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <limits>
+#include <numeric>
+
+#include "spec/input_error.hpp"
+#include "spec/random.hpp"
+#include "spec/text.hpp"
+
+namespace attnbench {
+namespace {
+
+constexpr std::int64_t kMostTokens = std::numeric_limits<std::int32_t>::max();
+constexpr std::int64_t kMostSequences = std::int64_t{1} << 20;
+constexpr std::size_t kLongestWrittenLabel = 24;
+// Shorter runs of equal lengths read better written out.
+constexpr std::int64_t kShortestRun = 3;
+
+void append(Lengths& lengths, std::int64_t count, std::int64_t length) {
+  if (std::ssize(lengths) + count > kMostSequences) {
+    throw InputError(fmt::format("too many sequences: the most is {}", kMostSequences));
+  }
+  lengths.insert(lengths.end(), count, length);
+}
+
+Lengths checked(Lengths lengths) {
+  const std::int64_t tokens = std::reduce(lengths.begin(), lengths.end());
+  if (tokens == 0) throw InputError("every sequence is empty: a batch needs at least one token");
+  if (tokens > kMostTokens) {
+    throw InputError(fmt::format("{} tokens are too many: the most is {}", tokens, kMostTokens));
+  }
+  return lengths;
+}
+
+}  // namespace
+
+std::optional<LengthRange> parse_length_range(std::string_view text) {
+  const std::size_t dots = text.find("..");
+  if (dots == std::string_view::npos) return std::nullopt;
+  const LengthRange range{parse_count(text.substr(0, dots), 0, kMostTokens),
+                          parse_count(text.substr(dots + 2), 1, kMostTokens)};
+  if (range.longest < range.shortest) {
+    throw InputError(fmt::format("the range {} ends before it starts", in_quotes(text)));
+  }
+  return range;
+}
+
+Lengths parse_lengths(std::string_view text) {
+  Lengths lengths;
+  for (std::size_t begin = 0; begin <= text.size();) {
+    const std::size_t end = std::min(text.find('+', begin), text.size());
+    const std::string_view term = text.substr(begin, end - begin);
+    if (trim(term).empty()) throw InputError(fmt::format("a length is missing in {}", in_quotes(text)));
+    const std::size_t times = term.find_first_of("xX");
+    const bool repeats = times != std::string_view::npos;
+    append(lengths, repeats ? parse_count(term.substr(0, times), 1, kMostSequences) : 1,
+           parse_count(repeats ? term.substr(times + 1) : term, 0, kMostTokens));
+    begin = end + 1;
+  }
+  return checked(std::move(lengths));
+}
+
+std::string format_lengths(const Lengths& lengths) {
+  std::string text;
+  for (auto next = lengths.begin(); next != lengths.end();) {
+    const std::int64_t length = *next;
+    const auto run = std::find_if(next, lengths.end(), [&](auto other) { return other != length; }) - next;
+    if (!text.empty()) text += '+';
+    text += run < kShortestRun ? std::to_string(length) : fmt::format("{}x{}", run, length);
+    next += run < kShortestRun ? 1 : run;
+  }
+  return text;
+}
+
+Label parse_lengths_request(std::string_view text) {
+  if (is_digest(text) || parse_length_range(text)) return intern(text);
+  return intern(format_lengths(parse_lengths(text)));
+}
+
+Lengths draw_sequences(const LengthRange& range, std::int64_t count, std::uint64_t seed) {
+  Random random(seed);
+  Lengths lengths;
+  while (std::ssize(lengths) < count) append(lengths, 1, random.between(range.shortest, range.longest));
+  if (std::ranges::max(lengths) == 0) lengths.back() = 1;
+  return checked(std::move(lengths));
+}
+
+Lengths draw_tokens(const LengthRange& range, std::int64_t tokens, std::uint64_t seed) {
+  Random random(seed);
+  Lengths lengths;
+  for (std::int64_t left = tokens; left > 0; left -= lengths.back()) {
+    std::int64_t length = std::min(random.between(range.shortest, range.longest), left);
+    // Where the range allows it, this leaves no remainder that is too short.
+    if (left - length < range.shortest) {
+      length = left <= range.longest ? left : std::max(left - range.shortest, range.shortest);
+    }
+    append(lengths, 1, length);
+  }
+  return checked(std::move(lengths));
+}
+
+Label label_of(const Lengths& lengths) {
+  if (lengths.size() == 1) return Label::kNone;
+  const std::string text = format_lengths(lengths);
+  if (text.size() <= kLongestWrittenLabel) return intern(text);
+  return make_digest(fmt::format("{}seqs", lengths.size()),
+                     std::accumulate(lengths.begin(), lengths.end(), std::uint64_t{0}, derive_seed));
+}
+
+}  // namespace attnbench

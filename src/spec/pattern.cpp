@@ -1,0 +1,188 @@
+#include "spec/pattern.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "spec/input_error.hpp"
+#include "spec/lengths.hpp"
+#include "spec/masks.hpp"
+#include "spec/random.hpp"
+#include "spec/text.hpp"
+
+namespace attnbench {
+namespace {
+
+// Far from the streams of the inputs, which count up from 0.
+enum Stream : std::uint64_t { kLengthsStream = std::uint64_t{1} << 40, kBlockMaskStream, kMaskStream };
+
+MaskShape shape_of(const Case& c, Label Case::*field) {
+  if (field == &Case::mask) return {c.seq, c.seq_kv};
+  return {(c.seq + kMaskBlock - 1) / kMaskBlock, (c.seq_kv + kMaskBlock - 1) / kMaskBlock, true};
+}
+
+void refuse_digest(Label request) {
+  if (!is_digest(to_string(request))) return;
+  throw InputError(fmt::format("{} is a hash from a result file, which does not hold the content",
+                               in_quotes(to_string(request))));
+}
+
+Lengths lengths_for(const Case& c, const DrawnExtent& extent, std::uint64_t seed) {
+  refuse_digest(c.lengths);
+  if (c.seq != c.seq_kv) throw InputError("packed sequences attend to themselves, so seq_kv must equal seq");
+  const std::optional<LengthRange> range = parse_length_range(to_string(c.lengths));
+  if (!range) return parse_lengths(to_string(c.lengths));
+  if (extent.tokens > 0) return draw_tokens(*range, extent.tokens, seed);
+  if (extent.sequences > 0) return draw_sequences(*range, extent.sequences, seed);
+  throw InputError("say how much to draw: give tokens, or batch for the number of sequences");
+}
+
+void pack(const Lengths& lengths, Case& c, PatternContent& content) {
+  std::vector<std::int32_t> starts = {0};
+  for (const std::int64_t length : lengths)
+    starts.push_back(starts.back() + static_cast<std::int32_t>(length));
+  c.batch = 1;
+  c.seq = c.seq_kv = starts.back();
+  c.lengths = label_of(lengths);
+  if (c.lengths == Label::kNone) return;
+  c.pattern.sequences = std::ssize(lengths);
+  c.pattern.longest = std::ranges::max(lengths);
+  content.lengths = intern(format_lengths(lengths));
+  content.sequence_starts = std::move(starts);
+}
+
+// What the band and the query's own sequence leave.
+KeyRange candidate_keys(const Case& c, std::int64_t query) {
+  const KeyRange band = visible_keys(c, query);
+  const std::vector<std::int32_t>& starts = c.pattern.content->sequence_starts;
+  if (starts.empty()) return band;
+  const auto next = std::ranges::upper_bound(starts, query);
+  return {std::max<std::int64_t>(band.begin, *(next - 1)), std::min<std::int64_t>(band.end, *next)};
+}
+
+// How many of `keys` the masks leave.
+std::int64_t count_unmasked(const PatternContent& content, std::int64_t query, const KeyRange& keys) {
+  if (keys.begin >= keys.end) return 0;
+  const auto within_blocks = [&](std::int64_t begin, std::int64_t end) {
+    return content.mask ? content.mask->bits.count(query, begin, end) : end - begin;
+  };
+  if (!content.block_mask) return within_blocks(keys.begin, keys.end);
+
+  const BitMatrix& blocks = content.block_mask->bits;
+  const auto in_block = [&](std::int64_t block) -> std::int64_t {
+    if (!blocks.at(query / kMaskBlock, block)) return 0;
+    return within_blocks(std::max(keys.begin, block * kMaskBlock),
+                         std::min(keys.end, (block + 1) * kMaskBlock));
+  };
+  const std::int64_t first = keys.begin / kMaskBlock;
+  const std::int64_t last = (keys.end - 1) / kMaskBlock;
+  std::int64_t count = in_block(first) + (last > first ? in_block(last) : 0);
+  if (!content.mask) return count + kMaskBlock * blocks.count(query / kMaskBlock, first + 1, last);
+  for (std::int64_t block = first + 1; block < last; ++block) count += in_block(block);
+  return count;
+}
+
+std::int64_t count_pairs(const Case& c) {
+  const PatternContent& content = *c.pattern.content;
+  std::int64_t pairs = 0;
+  if (content.block_mask || content.mask) {
+    for (std::int64_t query = 0; query < c.seq; ++query) {
+      pairs += count_unmasked(content, query, candidate_keys(c, query));
+    }
+    return pairs;
+  }
+  for (std::size_t i = 1; i < content.sequence_starts.size(); ++i) {
+    const std::int64_t length = content.sequence_starts[i] - content.sequence_starts[i - 1];
+    if (length == 0) continue;
+    pairs += visible_pairs({.seq = length, .seq_kv = length, .causal = c.causal, .window = c.window});
+  }
+  return pairs;
+}
+
+bool answers_lengths(const Case& c, std::string_view request) {
+  if (const std::optional<LengthRange> range = parse_length_range(request)) {
+    return c.pattern.sequences > 0 && c.pattern.longest >= range->shortest &&
+           c.pattern.longest <= range->longest;
+  }
+  const Lengths lengths = parse_lengths(request);
+  return label_of(lengths) == c.lengths && (lengths.size() > 1 || lengths.front() == c.seq);
+}
+
+}  // namespace
+
+Case PatternResolver::resolve(Case requested, const DrawnExtent& extent) {
+  Case c = std::move(requested);
+  validate(c);
+  if (!has_pattern(c)) return canonical(c);
+
+  auto content = std::make_shared<PatternContent>();
+  content->seed = seed_;
+  if (c.lengths != Label::kNone) {
+    with_context("lengths",
+                 [&] { pack(lengths_for(c, extent, derive_seed(seed_, kLengthsStream)), c, *content); });
+    validate(c);
+  }
+  const auto resolve_mask = [&](std::string_view axis, Label Case::*field) {
+    auto mask = with_context(axis, [&] { return mask_for(c.*field, shape_of(c, field)); });
+    c.*field = mask ? mask->label : Label::kNone;
+    return mask;
+  };
+  content->block_mask = resolve_mask("block_mask", &Case::block_mask);
+  content->mask = resolve_mask("mask", &Case::mask);
+  if (has_pattern(c)) {
+    c.pattern.content = std::move(content);
+    c.pattern.pairs = count_pairs(c);
+  }
+  return canonical(c);
+}
+
+std::shared_ptr<const MaskContent> PatternResolver::mask_for(Label request, const MaskShape& shape) {
+  if (request == Label::kNone) return nullptr;
+  refuse_digest(request);
+  std::shared_ptr<const MaskContent>& mask = masks_[{request, shape}];
+  if (!mask) {
+    BitMatrix bits =
+        make_mask(request, shape, derive_seed(seed_, shape.of_blocks ? kBlockMaskStream : kMaskStream));
+    const Label label = label_of(bits);
+    mask = std::make_shared<const MaskContent>(MaskContent{request, label, std::move(bits)});
+  }
+  return mask->label == Label::kNone ? nullptr : mask;
+}
+
+Case as_requested(Case resolved) {
+  const std::shared_ptr<const PatternContent> content = std::exchange(resolved.pattern, {}).content;
+  if (!content) return resolved;
+  resolved.lengths = content->lengths;
+  if (content->block_mask) resolved.block_mask = content->block_mask->request;
+  if (content->mask) resolved.mask = content->mask->request;
+  return resolved;
+}
+
+bool answers_request(const Case& c, Label Case::*field, Label request) {
+  if (request == Label::kNone || is_digest(to_string(request))) return c.*field == request;
+  if (field == &Case::lengths) return answers_lengths(c, to_string(request));
+  if (const std::optional<double> density = density_of(request)) {
+    return gist_of(c.*field) == drawn_gist(*density, shape_of(c, field));
+  }
+  try {
+    return c.*field == label_of(make_mask(request, shape_of(c, field), 0));
+  } catch (const InputError&) {  // it is the mask of another shape
+    return false;
+  }
+}
+
+SeenKeys keys_seen_by(const Case& c, std::int64_t query) {
+  if (!c.pattern.content) {
+    const KeyRange band = visible_keys(c, query);
+    return {band.begin, band.end, band.end - band.begin};
+  }
+  const PatternContent& content = *c.pattern.content;
+  KeyRange keys = candidate_keys(c, query);
+  const std::int64_t count = count_unmasked(content, query, keys);
+  if (count == 0) return {keys.begin, keys.begin, 0};
+  while (count_unmasked(content, query, {keys.begin, keys.begin + 1}) == 0) ++keys.begin;
+  while (count_unmasked(content, query, {keys.end - 1, keys.end}) == 0) --keys.end;
+  return {keys.begin, keys.end, count};
+}
+
+}  // namespace attnbench
