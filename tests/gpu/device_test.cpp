@@ -120,10 +120,11 @@ TEST_F(GpuTimer, TheGateHoldsWorkUntilTheSampleIsQueued) {
   const auto launch = [&] { cuda::check(kernels::launch_empty(1, gpu().stream()), "launch"); };
   gpu().time({.work = launch});
   cudaError_t state = cudaSuccess;
-  EXPECT_FALSE(
-      gpu()
-          .time({.work = launch, .after = [&] { state = cudaStreamQuery(gpu().stream()); }, .gated = true})
-          .gate_timed_out);
+  const auto query = [&] {
+    state = cudaStreamQuery(gpu().stream());
+    cudaGetLastError();  // "not ready" is no failed launch
+  };
+  EXPECT_FALSE(gpu().time({.work = launch, .after = query, .gated = true}).gate_timed_out);
   EXPECT_EQ(state, cudaErrorNotReady);
 
   EXPECT_TRUE(gpu().time({.work = [&] { gpu().synchronize(); }, .gated = true}).gate_timed_out);
