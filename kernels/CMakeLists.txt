@@ -15,7 +15,7 @@ gencode_flags(every_arch ${ATTNBENCH_CUDA_ARCHS})
 
 attnbench_library(
   attnbench_support_kernels
-  SOURCES naive/softmax.cu support/gate.cu support/reference.cu support/tensor_ops.cu
+  SOURCES layer/elementwise.cu naive/padding.cu naive/softmax.cu support/gate.cu support/reference.cu support/tensor_ops.cu
   LIBRARIES CUDA::cudart_static)
 compile_for(attnbench_support_kernels ${every_arch})
 attnbench_check_ptxas(attnbench_support_kernels)
@@ -33,11 +33,20 @@ include(variants.cmake)
 
 attnbench_public_library(
   attnbench_kernels
-  SOURCES api/attention.cpp api/card.cpp api/problem.cpp common/gradient_rows.cu sm90/backward_plan.cpp sm90/forward_plan.cpp sm90/merge_splits.cu
+  SOURCES api/attention.cpp api/card.cpp api/problem.cpp common/gradient_rows.cu sm90/backward_plan.cpp sm90/forward_plan.cpp api/tiling.cpp common/merge_splits.cu sm80/backward_plan.cpp sm80/forward_plan.cpp
           sm90/tensor_map.cpp sm90/tile_counter.cu ${table_sources}
   LIBRARIES CUDA::cudart_static)
 compile_for(attnbench_kernels ${every_arch})
 attnbench_check_ptxas(attnbench_kernels)
+
+if(build_sm80)
+  gencode_flags(portable ${portable_archs})
+  attnbench_library(attnbench_sm80_kernels SOURCES ${sm80_sources} LIBRARIES CUDA::cudart_static)
+  compile_for(attnbench_sm80_kernels ${portable})
+  # One tile shape serves every card, and another card's register allocation is no reason to fail its build.
+  attnbench_check_ptxas(attnbench_sm80_kernels ALLOW_SPILLS)
+  target_link_libraries(attnbench_kernels PRIVATE attnbench_sm80_kernels)
+endif()
 
 if(build_sm90)
   attnbench_library(attnbench_sm90_kernels SOURCES ${sm90_sources} LIBRARIES CUDA::cudart_static)

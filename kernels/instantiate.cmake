@@ -15,7 +15,9 @@ function(kernel head_dim name)
     return()
   endif()
   list(JOIN ARGN ", ." fields)
-  string(MAKE_C_IDENTIFIER "${family_pass}_d${head_dim}_${name}" symbol)
+  string(MD5 digest "${fields}")
+  string(SUBSTRING ${digest} 0 4 digest)
+  string(MAKE_C_IDENTIFIER "${family_pass}_d${head_dim}_${name}_${digest}" symbol)
   set(source ${CMAKE_CURRENT_BINARY_DIR}/${family_folder}/${symbol}.cu)
   file(
     CONFIGURE

@@ -5,6 +5,8 @@
 #include <cstdio>
 
 #include "api/families.hpp"
+#include "sm80/backward_params.hpp"
+#include "sm80/forward_params.hpp"
 #include "sm90/backward_params.hpp"
 #include "sm90/forward_params.hpp"
 
@@ -29,6 +31,7 @@ std::vector<std::string> names_of(Pass pass) {
   } else {
     add_names<sm90::BackwardConfig>(names);
   }
+  if (pass == Pass::kForward) add_names<sm80::ForwardConfig>(names); else add_names<sm80::BackwardConfig>(names);  // KNOB
   return names;
 }
 
@@ -60,9 +63,12 @@ Plan make_plan(Problem problem, Pass pass) {
   if (card.capability == 90 && asked != kPortable) {
     plan = forward ? sm90::plan_forward(problem, card) : sm90::plan_backward(problem, card);
   }
+  if (!plan && (problem.variant.empty() || asked[0] == 'p')) {
+    plan = forward ? sm80::plan_forward(problem, card) : sm80::plan_backward(problem, card);
+  }
   if (!plan) {
     throw Unsupported((problem.variant.empty() ? "no compiled kernel covers" : "variant " + asked + " does not cover") +
-                      " this dtype at head_dim " + std::to_string(problem.head_dim) + " on " + architecture);
+                      " this dtype and mask at head_dim " + std::to_string(problem.head_dim) + " on " + architecture);
   }
   return *plan;
 }

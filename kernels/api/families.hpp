@@ -27,7 +27,7 @@ std::vector<const CompiledKernel<Config>*> tightest_kernels(const Problem& probl
   std::vector<const CompiledKernel<Config>*> found;
   for (const CompiledKernel<Config>& kernel : compiled_kernels<Config>()) {
     const bool fits = kernel.entry.at(problem.dtype) != nullptr && kernel.config.head_dim >= problem.head_dim &&
-                      kernel.shared_bytes <= card.shared_bytes;
+                      kernel.shared_bytes <= card.shared_bytes && kernel.config.patterned != problem.pattern.plain();
     if (!fits || !(problem.variant.empty() ? wanted(kernel.config) : problem.variant == kernel.name)) continue;
     if (!found.empty() && kernel.config.head_dim < found.front()->config.head_dim) found.clear();
     if (found.empty() || kernel.config.head_dim == found.front()->config.head_dim) found.push_back(&kernel);
@@ -39,6 +39,13 @@ std::vector<const CompiledKernel<Config>*> tightest_kernels(const Problem& probl
 template <typename Config>
 std::string full_name(const CompiledKernel<Config>& kernel) {
   return std::string(kernel.name) + "/d" + std::to_string(kernel.config.head_dim);
+}
+
+template <typename Config>
+std::string full_names(const std::vector<const CompiledKernel<Config>*>& kernels) {
+  std::string names;
+  for (const CompiledKernel<Config>* kernel : kernels) names.append(names.empty() ? "" : "+").append(full_name(*kernel));
+  return names;
 }
 
 }  // namespace attnbench::kernels

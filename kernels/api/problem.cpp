@@ -47,6 +47,19 @@ void check_options(const attnbench_params& params) {
   }
 }
 
+void check_pattern(const attnbench_params& params) {
+  const attnbench_pattern& pattern = params.pattern;
+  if (std::isnan(pattern.dropout) || pattern.dropout < 0 || pattern.dropout >= 1) {
+    throw std::invalid_argument("dropout must be at least 0 and below 1");
+  }
+  if (pattern.sequence_starts == nullptr) {
+    if (pattern.sequences != 0) throw std::invalid_argument("sequences is set, but sequence_starts is null");
+    return;
+  }
+  read_size("sequences", pattern.sequences);
+  if (params.seq != params.seq_kv) throw std::invalid_argument("packed sequences need seq equal to seq_kv");
+}
+
 void check_tensor(const Problem& problem, const std::string& name, const attnbench_tensor& tensor, int heads,
                   int tokens) {
   if (tensor.data == nullptr) throw std::invalid_argument(name + " is null");
@@ -71,6 +84,7 @@ Problem read_problem(const attnbench_params* params) {
   problem.params = read_params(params);
   const attnbench_params& given = problem.params;
   check_options(given);
+  check_pattern(given);
   problem.dtype = static_cast<attnbench_dtype>(given.dtype);
   problem.batch = read_size("batch", given.batch);
   problem.heads = read_size("heads", given.heads);
@@ -91,7 +105,7 @@ Problem read_problem(const attnbench_params* params) {
     throw Unsupported("batch x heads x seq is above 2^34");
   }
   const int diagonal = given.causal_align == ATTNBENCH_BOTTOM_RIGHT ? problem.seq_kv - problem.seq : 0;
-  problem.band = make_band(problem.seq, problem.seq_kv, given.causal != 0, diagonal, given.window);
+  problem.pattern = make_pattern(make_band(problem.seq, problem.seq_kv, given.causal != 0, diagonal, given.window), given.pattern);
   const double scale = given.scale != 0 ? given.scale : 1 / std::sqrt(problem.head_dim);
   problem.scale = static_cast<float>(scale);
   problem.scale_log2 = static_cast<float>(scale * std::numbers::log2e);

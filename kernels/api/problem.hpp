@@ -9,7 +9,7 @@
 #include <string>
 
 #include "attnbench/attention.h"
-#include "geometry/band.hpp"
+#include "geometry/pattern.hpp"
 
 namespace attnbench::kernels {
 
@@ -30,7 +30,7 @@ struct Problem {
   int seq;
   int seq_kv;
   int head_dim;
-  Band band;
+  Pattern pattern;
   float scale;
   float scale_log2;
   std::string variant;  // empty for the automatic choice

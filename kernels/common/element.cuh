@@ -49,6 +49,23 @@ __device__ __forceinline__ void pack_all(uint32_t (&packed)[kCount / 2], const f
   for (int i = 0; i < kCount; i += 2) packed[i / 2] = pack<T>(values[i], values[i + 1]);
 }
 
+inline constexpr uint32_t kTf32HalfUnit = 0x1000;
+
+__device__ __forceinline__ float truncate_to_tf32(float x) {
+  return __uint_as_float(__float_as_uint(x) & ~(2 * kTf32HalfUnit - 1));
+}
+
+// Adds half a unit as a float: an integer addition would turn the hardware's NaN, all ones, into zero.
+__device__ __forceinline__ float round_to_tf32(float x) {
+  return truncate_to_tf32(fmaf(__uint_as_float(__float_as_uint(x) & 0xFF800000U), 0x1p-11F, x));
+}
+
+template <int kTiles, int kCount>
+__device__ __forceinline__ void clear(float (&values)[kTiles][kCount]) {
+#pragma unroll
+  for (int i = 0; i < kTiles * kCount; ++i) values[i / kCount][i % kCount] = 0.F;
+}
+
 // kCount neighbouring elements, moved by one instruction.
 template <typename T, int kCount = 16 / sizeof(T)>
 struct alignas(kCount * sizeof(T)) Vector {

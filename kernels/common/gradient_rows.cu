@@ -56,7 +56,12 @@ __global__ void __launch_bounds__(kThreads) prepare_kernel(const __grid_constant
     const Vector<T> a = o[v];
     const Vector<T> b = d_o[v];
 #pragma unroll
-    for (int i = 0; i < Vector<T>::kSize; ++i) delta += static_cast<float>(a.element[i]) * static_cast<float>(b.element[i]);
+    for (int i = 0; i < Vector<T>::kSize; ++i) {
+      // dP - delta only cancels if both see the same dO.
+      const float gradient = static_cast<float>(b.element[i]);
+      const bool rounds = sizeof(T) == 4 && call.dtype == ATTNBENCH_TF32;
+      delta += static_cast<float>(a.element[i]) * (rounds ? round_to_tf32(gradient) : gradient);
+    }
   }
   delta = sum_across<kRowLanes>(delta);
   if (threadIdx.x % kRowLanes == 0) {

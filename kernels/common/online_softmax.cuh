@@ -42,23 +42,28 @@ struct OnlineSoftmax {
     }
   }
 
-  // Element i's weight under the present reference. It counts only if `accept` agrees.
+  // Element i's weight under the present reference. It counts only if `can_try` and `fits` agree.
   __device__ __forceinline__ float try_weight(float score, int i, float scale_log2) const {
     return ptx::exp2(fmaf(score, scale_log2, -reference[fragment_half(i)] * scale_log2));
   }
 
-  // Takes a block's sums of tried weights if they are sound in the whole warp. T is what they are rounded to.
+  // Whether there is a reference that try_weight can use. It rounds reference * scale_log2, which costs 2^-24 of
+  // that product in the exponent. T is the element type.
   template <typename T>
-  __device__ __forceinline__ bool accept(const float (&block_sum)[2], float scale_log2) {
-    constexpr float kLargestSum = std::is_same_v<T, __half> ? 0x1p15F : 0x1p30F;
-    // try_weight rounds reference * scale_log2, which costs 2^-24 of that product in the exponent.
+  __device__ __forceinline__ bool can_try(float scale_log2) const {
     constexpr float kLargestBias = sizeof(T) == 2 ? 0x1p10F : 0x1p5F;
-    const bool sound = block_sum[0] + block_sum[1] <= kLargestSum &&
-                       fmaxf(fabsf(reference[0] * scale_log2), fabsf(reference[1] * scale_log2)) <= kLargestBias;
-    if (!__all_sync(kAllLanes, sound)) return false;
+    return fmaxf(fabsf(reference[0] * scale_log2), fabsf(reference[1] * scale_log2)) <= kLargestBias;
+  }
+
+  // Whether tried weights with these sums all fit T. A NaN does not.
+  template <typename T>
+  static __device__ __forceinline__ bool fits(const float (&block_sum)[2]) {
+    return block_sum[0] + block_sum[1] <= (std::is_same_v<T, __half> ? 0x1p15F : 0x1p30F);
+  }
+
+  __device__ __forceinline__ void accept(const float (&block_sum)[2]) {
     sum[0] += block_sum[0];
     sum[1] += block_sum[1];
-    return true;
   }
 
   // Makes `sum` the whole row's. Call once, after the last block.

@@ -38,4 +38,15 @@ __device__ __forceinline__ void dp_to_ds(float (&dp)[kCount], const float (&p)[k
   for (int i = 0; i < kCount; ++i) dp[i] = p[i] * (dp[i] - delta(i));
 }
 
+// The same under dropout, which also leaves in `p` what is kept of it, not yet scaled up.
+template <int kCount, typename Statistic>
+__device__ __forceinline__ void dp_to_ds(float (&dp)[kCount], float (&p)[kCount], Statistic delta,
+                                         ElementBits<kCount> kept, float boost) {
+#pragma unroll
+  for (int i = 0; i < kCount; ++i) {
+    dp[i] = p[i] * fmaf(kept[i] ? dp[i] : 0.F, boost, -delta(i));
+    p[i] = kept[i] ? p[i] : 0.F;
+  }
+}
+
 }  // namespace attnbench::kernels

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "common/element.cuh"
+#include "geometry/fragment.hpp"
 
 namespace attnbench::kernels {
 
@@ -34,6 +35,15 @@ __device__ __forceinline__ void store_direct(const float (&values)[kCount], int 
     transpose_quad(packed, lane);
     const int column = 2 * first + 8 * (lane % 4);
     if (column < columns) *reinterpret_cast<uint4*>(row + column) = {packed[0], packed[1], packed[2], packed[3]};
+  }
+}
+
+template <int kCount>
+__device__ __forceinline__ void store_direct(const float (&values)[kCount], int half, float* row, int columns, int lane) {
+#pragma unroll
+  for (int i = 2 * half; i < kCount; i += 4) {
+    const int column = fragment_column(lane, i);
+    if (column < columns) *reinterpret_cast<float2*>(row + column) = {values[i], values[i + 1]};
   }
 }
 

@@ -24,6 +24,7 @@ struct Band {
   [[nodiscard]] ATTNBENCH_SHARED Range seen_by_all(Range some_rows) const {
     return {seen_by(some_rows.end - 1).begin, seen_by(some_rows.begin).end};
   }
+  [[nodiscard]] static ATTNBENCH_SHARED bool live(int /*row*/, int /*column*/) { return true; }  // as in Pattern
   [[nodiscard]] ATTNBENCH_SHARED Band transposed() const { return {columns, rows, 1 - high, 1 - low}; }
 
   // Whether later rows see more columns than earlier ones, as under a causal mask.

@@ -9,6 +9,12 @@
 #define ATTNBENCH_SHARED constexpr
 #endif
 
+#ifdef __CUDA_ARCH__
+#define ATTNBENCH_UNROLL _Pragma("unroll")
+#else
+#define ATTNBENCH_UNROLL
+#endif
+
 namespace attnbench::kernels {
 
 inline constexpr int kWarpThreads = 32;

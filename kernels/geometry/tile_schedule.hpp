@@ -1,10 +1,11 @@
-// How a Hopper kernel cuts a band into tiles, orders them, and shares one among its warpgroups. A block of
-// threads keeps a tile's rows and streams its columns past them, a block at a time. Rows are queries, except
-// in the kernels that make dK and dV.
+// How a kernel cuts a band into tiles, orders them, and shares one among its groups: warpgroups on Hopper,
+// and warps elsewhere. A block of threads keeps a tile's rows and streams its columns past them, a block at a
+// time. Rows are queries, except in the kernels that make dK and dV.
+//
+// A `Sight` is a Band or a Pattern.
 #pragma once
 
 #include "geometry/band.hpp"
-#include "geometry/swizzle.hpp"
 
 namespace attnbench::kernels {
 
@@ -14,38 +15,53 @@ struct alignas(16) Tile {
   int first_token;  // negative in a short first tile
   int split;
   Range columns;  // blocks start at columns.begin
-  int blocks;  // at least 1; 0 marks the end of the work
+  int blocks;     // at least 1; 0 marks the end of the work
   int kv_head;
+
+  // The first live block after `block`, or `blocks`. The first and the last are always live.
+  template <typename Sight>
+  [[nodiscard]] ATTNBENCH_SHARED int next_block(int block, int block_width, const Sight& sight) const {
+    ++block;
+    while (block < blocks && !sight.live(first_token, columns.begin + block * block_width)) ++block;
+    return block;
+  }
 };
 
-// One warpgroup's blocks of a tile.
+// One group's blocks of a tile.
 struct alignas(16) Share {
-  Range blocks;    // empty if it has no rows
+  Range blocks;    // empty if it has no rows; else the first and the last are live
   Range unmasked;  // those in which each of its rows sees every column
 };
 
-// A "lane" is one batch entry's pack of query heads: the unit whose tiles stream the same tensors.
+struct TileRow {
+  int head;
+  int token;
+  bool exists;
+};
+
+// A "lane" is one batch entry's pack of heads: the unit whose tiles stream the same tensors.
 //
-// Lanes run one after another, so that those are read from memory once and at an even rate. Within
-// a lane the longest tile comes first. The last lanes run together, longest tile first across all of them,
-// so that the blocks run dry at the same moment.
+// Lanes run one after another, so that those tensors are read from memory once and at an even rate. Within a
+// lane the longest tile comes first. The last lanes run together, longest tile first across all of them, so
+// that the multiprocessors run dry at the same moment.
 struct TileSchedule {
-  Band band;
+  int rows;
   int tiles;
   int tile_tokens;
-  int warpgroup_tokens;  // 64, over the heads in a pack
-  int token_shift;       // moves the ragged tile to the short end of a causal mask
+  int group_tokens;  // a group's rows, over the heads in a pack
+  int token_shift;   // moves the ragged tile to the short end of a causal mask
   int body_lanes;
   bool descending;
   int column_mask;  // rounds a tile's first column down
-  Divisor pack;  // row r of a warpgroup is token r / pack of head r % pack
+  Divisor pack;     // row r of a group is token r / pack of head r % pack
   Divisor splits;
   Divisor lane_tiles;
   Divisor tail_lanes;
   Divisor batch_lanes;
-  Divisor group;  // query heads a KV head
+  Divisor heads_a_kv_head;
 
-  [[nodiscard]] ATTNBENCH_SHARED Tile tile(int index, int block_width) const {
+  template <typename Sight>
+  [[nodiscard]] ATTNBENCH_SHARED Tile tile(int index, int block_width, const Sight& sight) const {
     const int unsplit = splits.quotient(index);
     const int in_tail = unsplit - body_lanes * lane_tiles.value();
     const int lane = in_tail < 0 ? lane_tiles.quotient(unsplit) : body_lanes + tail_lanes.remainder(in_tail);
@@ -54,11 +70,11 @@ struct TileSchedule {
     Tile result{};
     result.batch = batch_lanes.quotient(lane);
     result.head = batch_lanes.remainder(lane) * pack.value();
-    result.kv_head = group.quotient(result.head);
+    result.kv_head = heads_a_kv_head.quotient(result.head);
     result.first_token = (descending ? lane_tiles.value() - 1 - rank : rank) * tile_tokens - token_shift;
     result.split = splits.remainder(index);
 
-    Range seen = band.seen_by_any(tokens(result.first_token, tile_tokens));
+    Range seen = sight.seen_by_any(tokens(result.first_token, tile_tokens));
     if (!seen.empty()) seen.begin &= column_mask;
     const int all_blocks = ceil_div(seen.size(), block_width);
     const int each = splits.quotient(all_blocks);
@@ -66,57 +82,68 @@ struct TileSchedule {
     const int first = result.split * each + smaller(result.split, spare);
     const int count = each + (result.split < spare ? 1 : 0);
     // A tile with nothing to see still runs one block, all masked, which makes its rows zero.
-    result.columns = count == 0 ? Range{0, 0}
-                             : Range{first * block_width, (first + count) * block_width}.shifted(seen.begin).within(seen);
+    const Range own{first * block_width, (first + count) * block_width};
+    result.columns = count == 0 ? Range{0, 0} : own.shifted(seen.begin).within(seen);
     result.blocks = larger(count, 1);
     return result;
   }
 
-  [[nodiscard]] ATTNBENCH_SHARED Share share(const Tile& of, int warpgroup, int block_width) const {
-    const Range own = tokens(first_token(of.first_token, warpgroup), warpgroup_tokens);
+  template <typename Sight>
+  [[nodiscard]] ATTNBENCH_SHARED Share share(const Tile& of, int group, int block_width, const Sight& sight) const {
+    const Range own = tokens(first_token(of, group), group_tokens);
     if (own.empty()) return {};
-    const Range blocks = blocks_touching(band.seen_by_any(own).within(of.columns), of.columns.begin, block_width);
+    const Range blocks = blocks_touching(sight.seen_by_any(own).within(of.columns), of.columns.begin, block_width);
     return {blocks.empty() ? Range{0, 1} : blocks,
-            blocks_inside(band.seen_by_all(own).within(of.columns), of.columns.begin, block_width)};
+            blocks_inside(sight.seen_by_all(own).within(of.columns), of.columns.begin, block_width)};
   }
 
-  [[nodiscard]] ATTNBENCH_SHARED int first_token(int of_tile, int warpgroup) const {
-    return of_tile + warpgroup * warpgroup_tokens;
+  [[nodiscard]] ATTNBENCH_SHARED int first_token(const Tile& of, int group) const {
+    return of.first_token + group * group_tokens;
+  }
+
+  // kPacked may be false only if `pack` is 1.
+  template <bool kPacked>
+  [[nodiscard]] ATTNBENCH_SHARED TileRow row(const Tile& of, int group, int index) const {
+    const int step = kPacked ? pack.quotient(index) : index;
+    const int token = first_token(of, group) + step;
+    return {of.head + (kPacked ? pack.remainder(index) : 0), token,
+            (!kPacked || step < group_tokens) && Range{0, rows}.holds(token)};
   }
 
  private:
   [[nodiscard]] ATTNBENCH_SHARED Range tokens(int first, int count) const {
-    return Range{first, first + count}.within({0, band.rows});
+    return Range{first, first + count}.within({0, rows});
   }
 };
 
 struct Tiling {
-  int warpgroups;
-  int pack;  // divides the query heads of a KV head
-  int splits;
-  int tail_tiles;  // about how many tiles the last lanes should have between them
+  int groups;
+  int group_rows;
+  int pack = 1;  // divides the query heads of a KV head
+  int splits = 1;
+  int tail_tiles = 0;        // about how many tiles the last lanes should have between them
   int column_alignment = 1;  // a power of two
+  bool aligned_rows = false;
 };
 
-constexpr int64_t count_tiles(int64_t batch, int64_t heads, int64_t seq, const Tiling& tiling) {
-  const int64_t tile_tokens = int64_t{tiling.warpgroups} * (kWarpgroupRows / tiling.pack);
-  return batch * (heads / tiling.pack) * ceil_div(seq, tile_tokens) * tiling.splits;
+constexpr int64_t count_tiles(int64_t batch, int64_t heads, int64_t rows, const Tiling& tiling) {
+  const int64_t tile_tokens = int64_t{tiling.groups} * (tiling.group_rows / tiling.pack);
+  return batch * (heads / tiling.pack) * ceil_div(rows, tile_tokens) * tiling.splits;
 }
 
 // The tile count must fit an int.
-constexpr TileSchedule make_schedule(int batch, int heads, int kv_heads, const Band& band,
-                                                const Tiling& tiling) {
-  const int warpgroup_tokens = kWarpgroupRows / tiling.pack;
-  const int tile_tokens = tiling.warpgroups * warpgroup_tokens;
+constexpr TileSchedule make_schedule(int batch, int heads, int kv_heads, const Band& band, const Tiling& tiling) {
+  const int group_tokens = tiling.group_rows / tiling.pack;
+  const int tile_tokens = tiling.groups * group_tokens;
   const int lane_tiles = ceil_div(band.rows, tile_tokens);
   const int lanes = batch * (heads / tiling.pack);
   const int tail_lanes = clamped(ceil_div(tiling.tail_tiles, lane_tiles), 1, lanes);
-  const int spare_tokens = lane_tiles * tile_tokens - round_up(band.rows, warpgroup_tokens);
-  return {.band = band,
+  const int spare_tokens = lane_tiles * tile_tokens - round_up(band.rows, group_tokens);
+  return {.rows = band.rows,
           .tiles = lanes * lane_tiles * tiling.splits,
           .tile_tokens = tile_tokens,
-          .warpgroup_tokens = warpgroup_tokens,
-          .token_shift = band.widens() ? spare_tokens : 0,
+          .group_tokens = group_tokens,
+          .token_shift = band.widens() && !tiling.aligned_rows ? spare_tokens : 0,
           .body_lanes = lanes - tail_lanes,
           .descending = band.widens(),
           .column_mask = -tiling.column_alignment,
@@ -125,7 +152,7 @@ constexpr TileSchedule make_schedule(int batch, int heads, int kv_heads, const B
           .lane_tiles = Divisor(lane_tiles),
           .tail_lanes = Divisor(tail_lanes),
           .batch_lanes = Divisor(heads / tiling.pack),
-          .group = Divisor(heads / kv_heads)};
+          .heads_a_kv_head = Divisor(heads / kv_heads)};
 }
 
 }  // namespace attnbench::kernels

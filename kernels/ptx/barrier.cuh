@@ -52,19 +52,4 @@ __device__ __forceinline__ void fence_async_shared() {
   asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
 }
 
-// Orders this thread's ordinary and TMA accesses to global memory.
-__device__ __forceinline__ void fence_async_global() {
-  asm volatile("fence.proxy.async.global;" ::: "memory");
-}
-
-__device__ __forceinline__ int load_acquire(const int* address) {
-  int value;
-  asm volatile("ld.acquire.gpu.global.b32 %0, [%1];" : "=r"(value) : "l"(address) : "memory");
-  return value;
-}
-
-__device__ __forceinline__ void increment_release(int* address) {
-  asm volatile("red.release.gpu.global.add.s32 [%0], 1;" ::"l"(address) : "memory");
-}
-
 }  // namespace attnbench::kernels::ptx

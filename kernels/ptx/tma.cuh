@@ -44,22 +44,15 @@ __device__ __forceinline__ void prefetch_box(const CUtensorMap& map, Corner at) 
                : "memory");
 }
 
-__device__ __forceinline__ void store_box(const CUtensorMap& map, Corner at, uint32_t from, uint64_t policy) {
-  asm volatile(
-      "cp.async.bulk.tensor.4d.global.shared::cta.bulk_group.L2::cache_hint [%0, {%1, %2, %3, %4}], [%5], %6;" ::"l"(
-          &map),
-      "r"(at.column), "r"(at.head), "r"(at.token), "r"(at.batch), "r"(from), "l"(policy)
-      : "memory");
+__device__ __forceinline__ void store_box(const CUtensorMap& map, Corner at, uint32_t from) {
+  asm volatile("cp.async.bulk.tensor.4d.global.shared::cta.bulk_group [%0, {%1, %2, %3, %4}], [%5];" ::"l"(&map),
+               "r"(at.column), "r"(at.head), "r"(at.token), "r"(at.batch), "r"(from)
+               : "memory");
 }
 
 __device__ __forceinline__ void load_bytes(uint32_t to, const void* from, int bytes, uint32_t barrier) {
   asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::"r"(to),
                "l"(from), "r"(bytes), "r"(barrier)
-               : "memory");
-}
-
-__device__ __forceinline__ void store_bytes(void* to, uint32_t from, int bytes) {
-  asm volatile("cp.async.bulk.global.shared::cta.bulk_group [%0], [%1], %2;" ::"l"(to), "r"(from), "r"(bytes)
                : "memory");
 }
 
@@ -73,16 +66,9 @@ __device__ __forceinline__ void commit_stores() {
   asm volatile("cp.async.bulk.commit_group;" ::: "memory");
 }
 
-// Waits until all but this thread's newest kPending groups of stores have read their source.
-template <int kPending = 0>
+// Waits until this thread's stores have read their source.
 __device__ __forceinline__ void wait_stores_read() {
-  asm volatile("cp.async.bulk.wait_group.read %0;" ::"n"(kPending) : "memory");
-}
-
-// Waits until they have also been written.
-template <int kPending = 0>
-__device__ __forceinline__ void wait_stores_written() {
-  asm volatile("cp.async.bulk.wait_group %0;" ::"n"(kPending) : "memory");
+  asm volatile("cp.async.bulk.wait_group.read 0;" ::: "memory");
 }
 
 }  // namespace attnbench::kernels::ptx

@@ -53,6 +53,11 @@ __device__ __forceinline__ void stream_blocks(const Tile& tile, int members, con
   }
 }
 
+template <typename Kernel, typename Params>
+__global__ void __launch_bounds__(Kernel::kThreads, 1) run_kernel(const __grid_constant__ Params params) {
+  Kernel(params).run();
+}
+
 // Describes a kernel in the two dtypes of its element size. Kernel<Math, Variant> has `Shared` and `entry()`.
 template <template <typename, typename> class Kernel, typename Variant>
 auto compile(const char* name) {

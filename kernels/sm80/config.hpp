@@ -12,6 +12,9 @@ struct Shape {
   int stages = 2;  // 2 loads the next block during this one
 
   [[nodiscard]] constexpr Tiling tiling() const { return {warps, kWarpRows * row_tiles}; }
+
+  // Registers allow eight warps a multiprocessor.
+  [[nodiscard]] constexpr int resident_blocks(int multiprocessors) const { return multiprocessors * 8 / warps; }
 };
 
 }  // namespace attnbench::kernels::sm80

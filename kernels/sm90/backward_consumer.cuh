@@ -24,18 +24,19 @@ class BackwardConsumer {
       const Range own = kAddsDq ? Range{0, tiles_.blocks()} : tiles_.own();
 #pragma unroll 1
       for (int member = 0; member < (kKeepsKeys ? params_.members : 1); ++member) {
-        sit_out(own.begin);
+        sit_out({0, own.begin});
+        int block = own.begin;
         if (!own.empty()) {
-          step<false>(member, own.begin);
+          step<false>(member, block);
 #pragma unroll 1
-          for (int block = own.begin + 1; block < own.end; ++block) step<true>(member, block);
+          for (block = after(block); block < own.end; block = after(block)) step<true>(member, block);
           last_step(member, own.end - 1);
         }
-        sit_out(tiles_.blocks() - own.end);
+        sit_out({block, tiles_.blocks()});
       }
       if constexpr (!kReleasesKeptEarly) shared_.kept_ring.release(kept_at_, seat_.lane);
       rows().template flush<T>(score_gradient_, params_.scale, params_.score_gradient);
-      if constexpr (kKeepsKeys) rows().template flush<T>(d_v_, 1.F, params_.d_v);
+      if constexpr (kKeepsKeys) rows().template flush<T>(d_v_, Shared::kPatterned ? params_.pattern.dropout.scale<float>() : 1.F, params_.d_v);
     }
     if constexpr (Shared::kStagedDq) ptx::wait_stores_read();
   }
@@ -82,11 +83,12 @@ class BackwardConsumer {
     if constexpr (kOwing) issue_gradients();
     if constexpr (kOwing && kAddsDq) {
       issue_dq();
+      if (Shared::kTurn == 3) turns_.pass();
       await_gradients<1>();  // frees the registers that S needs
     }
     shared_.score.ring.wait_full(score_at);
     issue_over_head(p_, kept_score_, shared_.kept_score, shared_.score_block, score_at.stage());
-    if (Shared::kTurn == 1) turns_.pass();
+    if (Shared::kTurn == 1 || (Shared::kTurn == 3 && !(kOwing && kAddsDq))) turns_.pass();
     if constexpr (kOwing && kAddsDq) {
       add_dq<1>(member, block - 1);
     } else if constexpr (kOwing) {
@@ -94,20 +96,31 @@ class BackwardConsumer {
     }
     shared_.dp.ring.wait_full(dp_at);
     issue_over_head(ds_, kept_dp_, shared_.kept_dp, shared_.dp_block, dp_at.stage());
-    if (Shared::kTurn != 1) turns_.pass();
+    if (Shared::kTurn == 2) turns_.pass();
 
+    const bool drops = Shared::kPatterned && params_.pattern.dropout.active();
+    ElementBits<kWidth / 2> kept{};
+    if (drops) {
+      const Tile& tile = tiles_.tile();
+      kept = kept_elements<kWidth / 2, kKeepsKeys>(params_.pattern.dropout, head_index(member), tile.first_token + warp_row(),
+                                                   tile.columns.begin + block * kWidth, seat_.lane);
+    }
     ptx::wgmma_wait<1>();
     ptx::pin(p_);
     // A key past the end is a row of zeros whose P may overflow, which only dQ would notice.
-    const bool ragged = kAddsDq && tiles_.tile().first_token + kRows > params_.schedule.band.rows;
-    if (!tiles_.unmasked(block) || ragged) rows().mask(p_, block);
+    const bool ragged = kAddsDq && tiles_.tile().first_token + kRows > params_.schedule.rows;
+    if (!tiles_.unmasked(block) || ragged) rows().template mask<Shared::kPatterned>(p_, block);
     scores_to_probabilities(p_, params_.scale_log2, statistic(lse_log2_, shared_.score, score_at));
     keep_before_wait(p_, shared_.dp.ring, dp_at);
 
     ptx::wgmma_wait<0>();
     ptx::pin(ds_);
     if constexpr (!kKeepsKeys) shared_.dp.ring.release(dp_at_, seat_.lane);
-    dp_to_ds(ds_, p_, statistic(delta_, shared_.dp, dp_at));
+    if (drops) {
+      dp_to_ds(ds_, p_, statistic(delta_, shared_.dp, dp_at), kept, params_.pattern.dropout.scale<float>());
+    } else {
+      dp_to_ds(ds_, p_, statistic(delta_, shared_.dp, dp_at));
+    }
     pack_all<T>(packed_ds_, ds_);
     if constexpr (kKeepsKeys) pack_all<T>(packed_p_, p_);
     if constexpr (kAddsDq) share_ds();
@@ -125,9 +138,9 @@ class BackwardConsumer {
   }
 
   // Lets blocks go by that only other warpgroups need.
-  __device__ __forceinline__ void sit_out(int blocks) {
+  __device__ __forceinline__ void sit_out(Range blocks) {
 #pragma unroll 1
-    for (; blocks > 0; --blocks) {
+    for (int block = blocks.begin; block < blocks.end; block = after(block)) {
       turns_.take();
       turns_.pass();
       shared_.score.ring.wait_full(score_at_);
@@ -208,9 +221,8 @@ class BackwardConsumer {
   template <int kPending>
   __device__ __forceinline__ void add_dq(int member, int block) {
     const Tile& tile = tiles_.tile();
-    const int head_index = tile.batch * params_.heads + tile.head * params_.members + member;
     const int token = tile.columns.begin + block * kWidth + dq_query_slab() * kWarpgroupRows + seat_.warp * kWarpRows;
-    float* piece = params_.buffers.dq_sums + params_.buffers.piece(head_index, token, dq_column_slab());
+    float* piece = params_.buffers.dq_sums + params_.buffers.piece(head_index(member), token, dq_column_slab());
     ptx::wgmma_wait<kPending>();
     ptx::pin(dq_);
     shared_.exchange_ring.release(ds_at_, seat_.lane);
@@ -242,6 +254,14 @@ class BackwardConsumer {
     } else {
       return of_rows;
     }
+  }
+
+  __device__ __forceinline__ int after(int block) const {
+    return tiles_.after(block, kWidth, sight_of<Shared::kPatterned>(params_.pattern));
+  }
+
+  __device__ __forceinline__ int head_index(int member) const {
+    return tiles_.tile().batch * params_.heads + tiles_.tile().head * params_.members + member;
   }
 
   __device__ __forceinline__ int warp_row() const { return kWarpgroupRows * seat_.warpgroup + kWarpRows * seat_.warp; }

@@ -27,7 +27,7 @@ __device__ __forceinline__ void set_up(const BackwardParams& params, Shared& sha
 }
 
 template <typename T, typename Variant>
-__global__ void __launch_bounds__(Roles<Variant::kConfig.warpgroups>::kThreads, 1)
+__global__ void __launch_bounds__(BackwardShared<Variant>::Warps::kThreads, 1)
     backward_kernel(const __grid_constant__ BackwardParams params) {
   using Shared = BackwardShared<Variant>;
   Shared& shared = shared_memory<Shared>();
@@ -40,12 +40,12 @@ __global__ void __launch_bounds__(Roles<Variant::kConfig.warpgroups>::kThreads, 
   }
 
   if (warp < 4) {
-    Roles<Shared::kWarpgroups>::become_producer();
+    Shared::Warps::become_producer();
     produce(params, shared, warp, lane);
-    // The stream takes this kernel's end for the end of the one that it overlaps. One block sees to that.
-    if (blockIdx.x == 0) ptx::wait_for_prerequisite();
+    // The stream takes this kernel's end for the end of the one that it overlaps. An idle warp sees to that.
+    if (blockIdx.x == 0 && warp == 3) ptx::wait_for_prerequisite();
   } else {
-    Roles<Shared::kWarpgroups>::become_consumer();
+    Shared::Warps::become_consumer();
     const Seat seat{warp / 4 - 1, warp % 4, lane};
     if constexpr (Shared::kMakes == Makes::kDkDvWide) {
       WideConsumer<T, Shared>(params, shared, seat).run();
@@ -59,7 +59,7 @@ template <typename Variant>
 CompiledKernel<BackwardConfig> compile_backward(const char* name) {
   return {name,
           Variant::kConfig,
-          Roles<Variant::kConfig.warpgroups>::kThreads,
+          BackwardShared<Variant>::Warps::kThreads,
           sizeof(BackwardShared<Variant>),
           {reinterpret_cast<const void*>(backward_kernel<__half, Variant>),
            reinterpret_cast<const void*>(backward_kernel<__nv_bfloat16, Variant>)}};

@@ -9,6 +9,7 @@
 
 #include "attnbench/types.h"
 #include "geometry/gradient_buffers.hpp"
+#include "geometry/pattern.hpp"
 #include "geometry/tile_schedule.hpp"
 
 namespace attnbench::kernels::sm90 {
@@ -30,7 +31,8 @@ struct BackwardConfig {
   int kept_stages = 1;   // 2 loads the next tile's rows during this tile
   bool kept_in_registers = false;
   int ds_stages = 1;  // of dS, or under kDkDvWide of P, on its way to the other warpgroup
-  int turn = 2;
+  bool patterned = false;  // knows packed sequences, masks in memory and dropout
+  int turn = 1;
   bool staged_dq = false;
 
   [[nodiscard]] constexpr int row_groups() const { return makes == Makes::kDkDvWide ? 1 : warpgroups; }
@@ -45,6 +47,7 @@ struct BackwardParams {
   TensorPair kept;
   TensorPair streamed;
   TileSchedule schedule;
+  Pattern pattern;  // with the kept tensors as rows
   GradientBuffers buffers;
   attnbench_tensor score_gradient;  // of the kept tensors: dQ or dK
   attnbench_tensor d_v;

@@ -2,7 +2,9 @@
 #include <algorithm>
 
 #include "api/families.hpp"
+#include "api/tiling.hpp"
 #include "common/gradient_rows.hpp"
+#include "geometry/swizzle.hpp"
 #include "sm90/backward_params.hpp"
 #include "sm90/tensor_map.hpp"
 
@@ -12,11 +14,11 @@ namespace {
 using Kernel = CompiledKernel<BackwardConfig>;
 
 // One kernel does five products, but must zero, add to and convert an fp32 dQ. Two kernels do seven, and none
-// of that. The sums cost the same for every query, so they pay once a query sees about this many keys.
-constexpr int kKeysForOneKernel = 1024;
+// of that. It wins once a query sees about this many keys for each column of its head.
+constexpr int kKeysAColumnForOneKernel = 16;
 
 bool prefers_one_kernel(const Problem& problem) {
-  return problem.band.seen_by(problem.seq / 2).size() > kKeysForOneKernel;
+  return problem.pattern.band.seen_by(problem.seq / 2).size() >= kKeysAColumnForOneKernel * problem.head_dim;
 }
 
 BackwardParams make_params(const Problem& problem, const Card& card, const BackwardConfig& config) {
@@ -26,20 +28,21 @@ BackwardParams make_params(const Problem& problem, const Card& card, const Backw
   };
   const auto keys = [&](int rows) { return TensorPair{key_map(problem, given.k, rows), key_map(problem, given.v, rows)}; };
   const int rows = config.row_groups() * kWarpgroupRows;
-  Tiling tiling{config.row_groups(), 1, 1, problem.band.widens() ? 2 * card.multiprocessors : 0};
+  const Tiling tiling = fit_to_mask(problem, {config.row_groups(), kWarpgroupRows}, config.block_width, card.multiprocessors);
 
   BackwardParams params{};
   if (config.makes == Makes::kDq) {
     params.kept = queries(rows);
     params.streamed = keys(config.block_width);
-    params.schedule = make_schedule(problem.batch, problem.heads, problem.kv_heads, problem.band, tiling);
+    params.schedule = schedule_queries(problem, tiling);
+    params.pattern = problem.pattern;
     params.score_gradient = given.d_q;
     params.members = 1;
   } else {
-    tiling.column_alignment = config.block_width;
     params.kept = keys(rows);
     params.streamed = queries(config.block_width);
-    params.schedule = make_schedule(problem.batch, problem.kv_heads, problem.kv_heads, problem.band.transposed(), tiling);
+    params.schedule = schedule_keys(problem, tiling, config.block_width);
+    params.pattern = problem.pattern.transposed();
     params.score_gradient = given.d_k;
     params.members = problem.group();
   }
@@ -101,9 +104,7 @@ std::optional<Plan> plan_backward(const Problem& problem, const Card& card) {
   const std::vector<const Kernel*> kernels = choose_kernels(problem, card);
   if (kernels.empty()) return std::nullopt;
   const GradientWorkspace layout(problem, kernels.size() == 1);
-  std::string name = full_name(*kernels.front());
-  if (kernels.size() > 1) name.append("+").append(full_name(*kernels.back()));
-  return Plan{name, layout.bytes(), [=](std::byte* workspace, cudaStream_t stream) {
+  return Plan{full_names(kernels), layout.bytes(), [=](std::byte* workspace, cudaStream_t stream) {
                 run(problem, card, kernels, layout.buffers(workspace), layout.tile_counters(workspace), stream);
               }};
 }

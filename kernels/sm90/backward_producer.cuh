@@ -10,12 +10,13 @@ __device__ __forceinline__ void stream_blocks(const BackwardParams& params, cons
                                               const float* statistic, typename Shared::Block* stages,
                                               StreamState<kStatistics, kStages>& state, Cursor<kStages>& at) {
   constexpr int kStatisticBytes = Shared::kKeepsKeys ? sizeof(state.statistic[0]) : 0;
+  const auto& sight = sight_of<Shared::kPatterned>(params.pattern);
   ptx::Corner corner{0, tile.kv_head * params.members, 0, tile.batch};
 #pragma unroll 1
   for (int member = 0; member < params.members; ++member, ++corner.head) {
-    corner.token = tile.columns.begin;
 #pragma unroll 1
-    for (int left = tile.blocks; left > 0; --left, corner.token += Shared::kWidth, at.advance()) {
+    for (int block = 0; block < tile.blocks; block = tile.next_block(block, Shared::kWidth, sight), at.advance()) {
+      corner.token = tile.columns.begin + block * Shared::kWidth;
       const uint32_t barrier = state.ring.claim(at, Shared::Block::kBytes + kStatisticBytes);
       stages[at.stage()].load(map, corner, barrier, ptx::cache_policy(false));
       if constexpr (Shared::kKeepsKeys) {
@@ -61,7 +62,7 @@ template <typename Shared>
 __device__ __forceinline__ void produce(const BackwardParams& params, Shared& shared, int warp, int lane) {
   if (warp == 0) {
     Cursor<Shared::kScoreStages> at;
-    shared.queue.lead(params.schedule, params.tile_counter, Shared::kWidth, lane, [&](const Tile& tile) {
+    shared.queue.lead(params.schedule, sight_of<Shared::kPatterned>(params.pattern), params.tile_counter, Shared::kWidth, lane, [&](const Tile& tile) {
       stream_blocks<Shared>(params, tile, params.streamed.score, params.buffers.lse_log2, shared.score_block,
                             shared.score, at);
     });

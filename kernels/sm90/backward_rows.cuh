@@ -14,17 +14,16 @@ struct KeptRows {
   int lane;
 
   __device__ __forceinline__ int token(int half) const { return tile.first_token + warp_row + fragment_row(lane, half); }
-  __device__ __forceinline__ bool exists(int half) const { return Range{0, params.schedule.band.rows}.holds(token(half)); }
+  __device__ __forceinline__ bool exists(int half) const { return Range{0, params.schedule.rows}.holds(token(half)); }
 
-  template <int kCount>
+  template <bool kPatterned, int kCount>
   __device__ __forceinline__ void mask(float (&scores)[kCount], int block) const {
-    Range columns[2];
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
-      const Range seen = exists(half) ? params.schedule.band.seen_by(token(half)) : Range{0, 0};
-      columns[half] = seen.shifted(-tile.columns.begin - block * 2 * kCount);
+      mask_row<kPatterned>(scores, half, params.pattern, token(half), exists(half) ? tile.columns : Range{0, 0},
+                           tile.columns.begin + block * 2 * kCount, lane);
     }
-    hide_outside(scores, columns, lane, -kInfinity);
+    if constexpr (kPatterned) __syncwarp();
   }
 
   // Stores factor * gradient, and clears the accumulator for the next tile.

@@ -33,13 +33,16 @@ struct BackwardShared {
   static constexpr bool kKeepsKeys = kMakes != Makes::kDq;
   static constexpr int kRows = kRowGroups * kWarpgroupRows;
   static constexpr int kConsumerWarps = 4 * kWarpgroups;
+  static constexpr bool kPatterned = Variant::kConfig.patterned;
+  using Warps = Roles<kWarpgroups, kPatterned>;
 
   static constexpr int kAccumulatorRegisters =
       kMakes == Makes::kDkDvWide ? kWidth / 2 + kHeadDim / 2 : kWidth + (kKeepsKeys ? kHeadDim : kHeadDim / 2);
-  static_assert(kAccumulatorRegisters < Roles<kWarpgroups>::kConsumerRegisters);
+  static_assert(kAccumulatorRegisters < Warps::kConsumerRegisters);
   static_assert(!kKeepsKeys || kQueryPadding % kWidth == 0, "a block must not run past its head's statistics");
   static_assert(kMakes != Makes::kAll || (kWarpgroups == 2 && kWidth / kWarpgroupRows * slab_count(kHeadDim) == 2),
                 "each warpgroup makes 64 x 64 of a block's dQ");
+  static_assert(!kPatterned || (kMakes != Makes::kAll && kRows == kMaskBlock && kMaskBlock % kWidth == 0));
 
   using Queue = TileQueue<kRowGroups, kScoreStages>;
   using KeptTile = SharedTile<kRows, kHeadDim>;

@@ -78,7 +78,7 @@ class WideConsumer {
   }
 
   __device__ __forceinline__ void make_p(int block) {
-    if (!tiles_.unmasked(block)) rows().mask(values_, block);
+    if (!tiles_.unmasked(block)) rows().template mask<false>(values_, block);
     scores_to_probabilities(values_, params_.scale_log2, ByColumn{shared_.score.statistic[at_.stage()], seat_.lane});
     shared_.exchange_ring.wait_empty(p_at_);
 #pragma unroll

@@ -23,22 +23,23 @@ class ForwardConsumer {
         skip_tile();
         continue;
       }
-      sit_out(tiles_.own().begin);
+      sit_out({0, tiles_.own().begin});
       first_step<false>(nullptr);
-      int trailing = 0;
+      Range trailing{};
       const Tile* ended = nullptr;
       while (true) {
+        int block = after(tiles_.own().begin);
 #pragma unroll 1
-        for (int block = tiles_.own().begin + 1; block < tiles_.own().end; ++block) later_step(block);
-        trailing = tiles_.blocks() - tiles_.own().end;
+        for (; block < tiles_.own().end; block = after(block)) later_step(block);
+        trailing = {block, tiles_.blocks()};
         ended = &tiles_.tile();
-        if (trailing > 0) break;
+        if (!trailing.empty()) break;
         tiles_.next();
         if (!tiles_.own().holds(0)) break;
         first_step<true>(ended);
       }
       last_step(ended);
-      if (trailing > 0) {
+      if (!trailing.empty()) {
         sit_out(trailing);
         tiles_.next();
       }
@@ -57,17 +58,13 @@ class ForwardConsumer {
   __device__ __forceinline__ void first_step(const Tile* ended) {
     const int block = tiles_.own().begin;
     q_ring().wait_full(q_at_);
-    if constexpr (Shared::kQInRegisters) {
-      shared_.q[seat_.warpgroup][q_at_.stage()].read_rows(q_, kWarpRows * seat_.warp, seat_.lane);
-    }
     issue_products<kOverlap>();
     await_scores<kOverlap>(block);
-    if constexpr (Shared::kQInRegisters) release_q(true);
 
     const OnlineSoftmax before = softmax_;
     softmax_ = {};
     float unused[2];
-    softmax_.absorb(scores_, params_.scale_log2, unused);
+    softmax_.absorb(scores_, params_.out.scale_log2, unused);
     if constexpr (kOverlap) {
       keep_before_wait(scores_, shared_.v_ring, v_at_);
       await_output();
@@ -75,6 +72,7 @@ class ForwardConsumer {
     pack_all<T>(p_, scores_);
     if constexpr (kOverlap) store_output<T>(params_, shared_, *ended, seat_, o_, before);
     o_started_ = false;
+    drop_weights();
   }
 
   __device__ __forceinline__ void later_step(int block) {
@@ -82,7 +80,7 @@ class ForwardConsumer {
     await_scores<true>(block);
     o_started_ = true;
 
-    const float scale_log2 = params_.scale_log2;
+    const float scale_log2 = params_.out.scale_log2;
     float early[larger(Shared::kEarlyWeights, 1)];
     if constexpr (Shared::kEarlyWeights > 0) {
 #pragma unroll
@@ -102,12 +100,39 @@ class ForwardConsumer {
       p_[i / 2] = pack<T>(low, high);
     }
     ptx::pin(p_);
-    if (__builtin_expect(softmax_.accept<T>(block_sum, scale_log2), 1)) return;
+    const bool sound = softmax_.can_try<T>(scale_log2) && softmax_.fits<T>(block_sum);
+    if (__builtin_expect(__all_sync(kAllLanes, sound), 1)) {
+      softmax_.accept(block_sum);
+    } else {
+      float correction[2];
+      softmax_.absorb(scores_, scale_log2, correction);
+      pack_all<T>(p_, scores_);
+      scale_rows(o_, correction);
+    }
+    drop_weights();
+  }
 
-    float correction[2];
-    softmax_.absorb(scores_, scale_log2, correction);
-    pack_all<T>(p_, scores_);
-    scale_rows(o_, correction);
+  __device__ __forceinline__ bool drops() const { return Shared::kPatterned && params_.pattern.dropout.active(); }
+
+  // Needs no score, so it runs while the products do.
+  __device__ __forceinline__ void draw_dropout(int block) {
+    if (!drops()) return;
+    const Tile& tile = tiles_.tile();
+    kept_ = kept_elements<kScores, false>(params_.pattern.dropout, tile.batch * params_.out.heads + tile.head,
+                             params_.schedule.first_token(tile, seat_.warpgroup) + kWarpRows * seat_.warp,
+                             tile.columns.begin + block * kBlockKeys, seat_.lane);
+  }
+
+  __device__ __forceinline__ void drop_weights() {
+    if (!drops()) return;
+#pragma unroll
+    for (int i = 0; i < kScores; ++i) {
+      if (!kept_[i]) p_[i / 2] &= i % 2 == 0 ? 0xFFFF0000U : 0x0000FFFFU;
+    }
+  }
+
+  __device__ __forceinline__ int after(int block) const {
+    return tiles_.after(block, kBlockKeys, sight_of<Shared::kPatterned>(params_.pattern));
   }
 
   // The last P * V of the tile `ended`, when no next block follows at once.
@@ -118,9 +143,9 @@ class ForwardConsumer {
   }
 
   // Lets blocks go by that only other warpgroups need.
-  __device__ __forceinline__ void sit_out(int blocks) {
+  __device__ __forceinline__ void sit_out(Range blocks) {
 #pragma unroll 1
-    for (; blocks > 0; --blocks) {
+    for (int block = blocks.begin; block < blocks.end; block = after(block)) {
       turns_.take();
       turns_.pass();
       shared_.k_ring.wait_full(k_at_);
@@ -133,7 +158,7 @@ class ForwardConsumer {
   __device__ __forceinline__ void skip_tile() {
     q_ring().wait_full(q_at_);
     release_q(true);
-    sit_out(tiles_.blocks());
+    sit_out({0, tiles_.blocks()});
     tiles_.next();
   }
 
@@ -143,16 +168,11 @@ class ForwardConsumer {
     turns_.take();
     const OverColumns<kBlockKeys> k{shared_.k[0].address(), k_at_.stage() * Shared::KvTile::kBytes};
     ptx::wgmma_fence();
-    if constexpr (Shared::kQInRegisters) {
-      multiply<T, kHeadDim>(scores_, q_, k, false);
-    } else {
-      const OverColumns<kWarpgroupRows> q{shared_.q[seat_.warpgroup][0].address(), q_at_.stage() * Shared::QTile::kBytes};
-      multiply<T, kHeadDim>(scores_, q, k, false);
-    }
+    const OverColumns<kWarpgroupRows> q{shared_.q[seat_.warpgroup][0].address(), q_at_.stage() * Shared::QTile::kBytes};
+    multiply<T, kHeadDim>(scores_, q, k, false);
     ptx::wgmma_commit();
-    if (Shared::kTurn == 1) turns_.pass();
     if constexpr (kWithOutput) issue_output();
-    if (Shared::kTurn != 1) turns_.pass();
+    turns_.pass();
   }
 
   __device__ __forceinline__ void issue_output() {
@@ -167,10 +187,11 @@ class ForwardConsumer {
 
   template <bool kOutputPending>
   __device__ __forceinline__ void await_scores(int block) {
+    draw_dropout(block);
     ptx::wgmma_wait<kOutputPending ? 1 : 0>();
     ptx::pin(scores_);
     shared_.k_ring.release(k_at_, seat_.lane);
-    if constexpr (!Shared::kQInRegisters) release_q(block == tiles_.own().end - 1);
+    release_q(block == tiles_.own().end - 1);
     if (!tiles_.unmasked(block)) mask(block);
   }
 
@@ -183,14 +204,12 @@ class ForwardConsumer {
 
   __device__ __forceinline__ void mask(int block) {
     const Tile& tile = tiles_.tile();
-    Range columns[2];
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
-      const int token = query_row<Shared>(params_.schedule, tile, seat_, half).token;
-      columns[half] =
-          params_.schedule.band.seen_by(token).within(tile.columns).shifted(-tile.columns.begin - block * kBlockKeys);
+      mask_row<Shared::kPatterned>(scores_, half, params_.pattern, query_row<Shared>(params_.schedule, tile, seat_, half).token,
+                                   tile.columns, tile.columns.begin + block * kBlockKeys, seat_.lane);
     }
-    hide_outside(scores_, columns, seat_.lane, -kInfinity);
+    if constexpr (Shared::kPatterned) __syncwarp();
   }
 
   __device__ __forceinline__ void release_q(bool done) {
@@ -204,7 +223,7 @@ class ForwardConsumer {
   Shared& shared_;
   const Seat seat_;
 
-  const Turns<(Shared::kTurn > 0 ? kWarpgroups : 1)> turns_;
+  const Turns<(Shared::kTurns ? kWarpgroups : 1)> turns_;
   TileReader<typename Shared::Queue> tiles_;
   Cursor<Shared::kQStages> q_at_;
   Cursor<Shared::kStages> k_at_;
@@ -212,10 +231,10 @@ class ForwardConsumer {
 
   OnlineSoftmax softmax_;
   bool o_started_ = false;  // until then, P * V overwrites O
+  ElementBits<kScores> kept_{};
   float scores_[kScores];
   float o_[kHeadDim / 2];
   uint32_t p_[kScores / 2];
-  Optional<Shared::kQInRegisters, uint32_t[round_up(kHeadDim, 16) / 4]> q_;
 };
 
 }  // namespace attnbench::kernels::sm90

@@ -32,7 +32,7 @@ __device__ __forceinline__ void set_up(const ForwardParams& params, Shared& shar
 }
 
 template <typename T, typename Variant>
-__global__ void __launch_bounds__(Roles<Variant::kConfig.warpgroups>::kThreads, 1)
+__global__ void __launch_bounds__(ForwardShared<Variant>::Warps::kThreads, 1)
     forward_kernel(const __grid_constant__ ForwardParams params) {
   using Shared = ForwardShared<Variant>;
   Shared& shared = shared_memory<Shared>();
@@ -42,10 +42,10 @@ __global__ void __launch_bounds__(Roles<Variant::kConfig.warpgroups>::kThreads, 
   if constexpr (Shared::kDecode) ptx::launch_dependents();
 
   if (warp < 4) {
-    Roles<Shared::kWarpgroups>::become_producer();
+    Shared::Warps::become_producer();
     produce(params, shared, warp, lane);
   } else {
-    Roles<Shared::kWarpgroups>::become_consumer();
+    Shared::Warps::become_consumer();
     ForwardConsumer<T, Shared>(params, shared, {warp / 4 - 1, warp % 4, lane}).run();
   }
 }
@@ -54,7 +54,7 @@ template <typename Variant>
 CompiledKernel<ForwardConfig> compile_forward(const char* name) {
   return {name,
           Variant::kConfig,
-          Roles<Variant::kConfig.warpgroups>::kThreads,
+          ForwardShared<Variant>::Warps::kThreads,
           sizeof(ForwardShared<Variant>),
           {reinterpret_cast<const void*>(forward_kernel<__half, Variant>),
            reinterpret_cast<const void*>(forward_kernel<__nv_bfloat16, Variant>)}};

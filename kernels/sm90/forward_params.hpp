@@ -3,7 +3,8 @@
 
 #include <cuda.h>
 
-#include "attnbench/types.h"
+#include "common/forward_output.hpp"
+#include "geometry/pattern.hpp"
 #include "geometry/tile_schedule.hpp"
 
 namespace attnbench::kernels::sm90 {
@@ -12,19 +13,14 @@ struct ForwardConfig {
   int head_dim;    // smaller heads are padded with zeros on the way in
   int warpgroups;  // consumers, of 64 rows each
   int block_keys;
-  int stages = 2;    // of K, and of V
-  int q_stages = 1;  // 2 loads the next tile's Q during this tile
-  bool q_in_registers = false;
+  int stages = 2;          // of K, and of V
+  int q_stages = 1;        // 2 loads the next tile's Q during this tile
   int staged_columns = 0;  // of O, for TMA to store; 0 stores from registers
   int early_weights = 0;   // a thread's weights computed while P * V runs; each costs a register
+  bool turns = true;
   bool decode = false;     // can pack heads into rows and split the keys
-  int turn = 2;
-};
-
-// Each split's unnormalised result, for `merge_splits`. Rows are dense [batch, heads, seq].
-struct SplitResults {
-  float* o;      // [rows, splits, head_dim]
-  float* state;  // [rows, splits, 2]: the softmax's reference and sum
+  bool patterned = false;  // knows packed sequences, masks in memory and dropout
+  int time_percent = 100;  // for a score on a full card, against the first variant of its head_dim
 };
 
 struct ForwardParams {
@@ -33,15 +29,10 @@ struct ForwardParams {
   CUtensorMap v;
   CUtensorMap staged_o;
   TileSchedule schedule;
-  attnbench_tensor o;
-  float* lse;
-  SplitResults partial;
+  Pattern pattern;
+  ForwardOutput out;
   unsigned* tile_counter;  // zero before and after the launch
-  int heads;
-  int head_dim;
-  float scale_log2;
   bool kv_used_once;
-  int knob[4];
 };
 
 }  // namespace attnbench::kernels::sm90

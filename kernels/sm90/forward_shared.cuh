@@ -16,17 +16,19 @@ struct ForwardShared {
   static constexpr int kBlockKeys = Variant::kConfig.block_keys;
   static constexpr int kStages = Variant::kConfig.stages;
   static constexpr int kQStages = Variant::kConfig.q_stages;
-  static constexpr bool kQInRegisters = Variant::kConfig.q_in_registers;
   static constexpr int kStagedColumns = Variant::kConfig.staged_columns;
   static constexpr int kEarlyWeights = Variant::kConfig.early_weights;
   static constexpr bool kDecode = Variant::kConfig.decode;
-  static constexpr int kTurn = Variant::kConfig.turn;
+  static constexpr bool kTurns = Variant::kConfig.turns;
+  static constexpr bool kPatterned = Variant::kConfig.patterned;
   static constexpr int kConsumerWarps = 4 * kWarpgroups;
+  using Warps = Roles<kWarpgroups, kPatterned>;
 
-  static_assert(kBlockKeys / 2 + kBlockKeys / 4 + kHeadDim / 2 + kEarlyWeights + (kQInRegisters ? kHeadDim / 4 : 0) <
-                    Roles<kWarpgroups>::kConsumerRegisters,
-                "S, P, O and Q do not fit a consumer's registers");
+  static_assert(kBlockKeys / 2 + kBlockKeys / 4 + kHeadDim / 2 + kEarlyWeights <
+                    Warps::kConsumerRegisters,
+                "S, P and O do not fit a consumer's registers");
   static_assert(!kDecode || kStagedColumns == 0, "packed rows are not one box");
+  static_assert(!kPatterned || (!kDecode && kWarpgroups * kWarpgroupRows == kMaskBlock && kMaskBlock % kBlockKeys == 0));
 
   using Queue = TileQueue<kWarpgroups, kStages>;
   using QTile = SharedTile<kWarpgroupRows, kHeadDim>;

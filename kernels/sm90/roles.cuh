@@ -1,22 +1,19 @@
 // A Hopper block is one producer warpgroup, which hands most of its registers to the consumers after it.
 #pragma once
 
-#include <type_traits>
-
-#include "geometry/swizzle.hpp"
+#include "common/shared_memory.cuh"
 #include "ptx/barrier.cuh"
 #include "ptx/control.cuh"
 
 namespace attnbench::kernels::sm90 {
 
-inline constexpr int kMaxSharedBytes = 227 * 1024;
-
-template <int kWarpgroups>
+// The scheduler of a patterned kernel needs more registers than the least that a warp can have.
+template <int kWarpgroups, bool kPatterned>
 struct Roles {
   static constexpr int kThreads = (kWarpgroups + 1) * kWarpgroupThreads;
   static constexpr int kLaunchRegisters = smaller(65536 / kThreads / 8 * 8, 248);
   static constexpr int kPool = (kWarpgroups + 1) * kLaunchRegisters;
-  static constexpr int kConsumerRegisters = kWarpgroups == 1 ? 248 : (kPool - 24) / kWarpgroups / 8 * 8;
+  static constexpr int kConsumerRegisters = kWarpgroups == 1 ? 248 : (kPool - (kPatterned ? 40 : 24)) / kWarpgroups / 8 * 8;
   static constexpr int kProducerRegisters = kPool - kWarpgroups * kConsumerRegisters;
 
   static __device__ __forceinline__ void become_producer() {
@@ -57,17 +54,5 @@ class Turns {
  private:
   int warpgroup_;
 };
-
-// A member that only some variants have.
-struct Absent {};
-template <bool kPresent, typename T>
-using Optional = std::conditional_t<kPresent, T, Absent>;
-
-template <typename Shared>
-__device__ __forceinline__ Shared& shared_memory() {
-  static_assert(sizeof(Shared) <= kMaxSharedBytes);
-  extern __shared__ __align__(kSlabAlignment) unsigned char dynamic_shared[];
-  return *reinterpret_cast<Shared*>(dynamic_shared);
-}
 
 }  // namespace attnbench::kernels::sm90

@@ -32,13 +32,18 @@ CUtensorMap make_map(const Problem& problem, const attnbench_tensor& tensor, int
   const std::array box{box_size(kSlabColumns), box_size(box_heads), box_size(box_tokens), box_size(1)};
   const std::array<cuuint32_t, 4> steps{1, 1, 1, 1};
   // Fetching 256 bytes at a time only pays if they all belong to the row.
-  const auto promotion =
+  const auto promotion = problem.knob[0] ? CUtensorMapL2promotion(problem.knob[0] - 1) :
       problem.head_dim % 128 == 0 ? CU_TENSOR_MAP_L2_PROMOTION_L2_256B : CU_TENSOR_MAP_L2_PROMOTION_L2_128B;
   CUtensorMap map{};
-  const CUresult status =
+  const auto try_encode = [&] { return
       encode(&map, problem.dtype == ATTNBENCH_F16 ? CU_TENSOR_MAP_DATA_TYPE_FLOAT16 : CU_TENSOR_MAP_DATA_TYPE_BFLOAT16,
              extents.size(), tensor.data, extents.data(), strides.data(), box.data(), steps.data(),
-             CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B, promotion, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+             CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B, promotion, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE); };
+  CUresult status = try_encode();
+  if (status == CUDA_ERROR_INVALID_CONTEXT) {  // this is the thread's first CUDA work
+    check_cuda(cudaFree(nullptr), "starting CUDA on this thread");
+    status = try_encode();
+  }
   if (status != CUDA_SUCCESS) {
     throw std::runtime_error("cuTensorMapEncodeTiled refused a tensor, with error " + std::to_string(status));
   }

@@ -61,7 +61,7 @@ __device__ __forceinline__ void prefetch_tile(const CUtensorMap& map, ptx::Corne
 template <typename T, int kCount, int kStagedColumns>
 __device__ __forceinline__ void store_staged(const float (&values)[kCount],
                                              SharedTile<kWarpRows, kStagedColumns>& staging, const CUtensorMap& map,
-                                             ptx::Corner at, int lane, uint64_t policy) {
+                                             ptx::Corner at, int lane) {
   constexpr int kColumns = 2 * kCount;
 #pragma unroll
   for (int first = 0; first < kColumns; first += kStagedColumns) {
@@ -83,7 +83,7 @@ __device__ __forceinline__ void store_staged(const float (&values)[kCount],
 #pragma unroll
       for (int column = first; column < smaller(first + kStagedColumns, kColumns); column += kSlabColumns) {
         ptx::store_box(map, {at.column + column, at.head, at.token, at.batch},
-                       staging.address(0, (column - first) / kSlabColumns), policy);
+                       staging.address(0, (column - first) / kSlabColumns));
       }
       ptx::commit_stores();
     }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "common/element.cuh"
+#include "geometry/pattern.hpp"
 #include "geometry/tile_schedule.hpp"
 #include "ptx/control.cuh"
 #include "sm90/ring.cuh"
@@ -35,16 +36,16 @@ struct TileQueue {
 
   // The scheduler: a whole warp, whose first lane calls `load` for each tile. It draws the next tile once that
   // returns: late enough to balance the blocks, and early enough to hide the draw and the next loads.
-  template <typename Load>
-  __device__ __forceinline__ void lead(const TileSchedule& schedule, unsigned* counter, int block_width, int lane,
+  template <typename Sight, typename Load>
+  __device__ __forceinline__ void lead(const TileSchedule& schedule, const Sight& sight, unsigned* counter, int block_width, int lane,
                                        Load load) {
     Cursor<kSlots> at;
     for (int index = blockIdx.x;; at.advance()) {
       const bool more = index < schedule.tiles;
-      const Tile tile = more ? schedule.tile(index, block_width) : Tile{};
+      const Tile tile = more ? schedule.tile(index, block_width, sight) : Tile{};
       if (lane < kShares) {
         if (lane == 0) slot[at.stage()].tile = tile;
-        slot[at.stage()].share[lane] = more ? schedule.share(tile, lane, block_width) : Share{};
+        slot[at.stage()].share[lane] = more ? schedule.share(tile, lane, block_width, sight) : Share{};
         ptx::mbarrier_arrive(ptx::shared_address(&full[at.stage()]));
       }
       if (!more) return;
@@ -84,6 +85,20 @@ class TileReader {
   __device__ __forceinline__ int blocks() const { return blocks_; }
   __device__ __forceinline__ Range own() const { return share_.blocks; }
   __device__ __forceinline__ bool unmasked(int block) const { return share_.unmasked.holds(block); }
+
+  // The next block that is not skipped.
+  __device__ __forceinline__ int after(int block, int /*block_width*/, const Band& /*band*/) const { return block + 1; }
+
+  __device__ __forceinline__ int after(int block, int block_width, const Pattern& pattern) const {
+    if (pattern.blocks.bytes == nullptr) return block + 1;
+    // The lanes look at 32 blocks at once, where Tile::next_block would wait for one load after another.
+    for (int first = block + 1;; first += kWarpThreads) {
+      const int own = first + threadIdx.x % kWarpThreads;
+      const uint32_t stops = __ballot_sync(
+          kAllLanes, own >= blocks_ || pattern.live(tile().first_token, tile().columns.begin + own * block_width));
+      if (stops != 0) return first + __ffs(stops) - 1;
+    }
+  }
 
  private:
   __device__ __forceinline__ void read() {

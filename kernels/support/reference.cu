@@ -5,6 +5,8 @@
 
 #include <cmath>
 
+#include "geometry/dropout.hpp"
+
 namespace attnbench::kernels {
 namespace {
 
@@ -26,7 +28,31 @@ __device__ bool visible(const ReferenceProblem& problem, int64_t query, int64_t 
   if (query >= problem.q.tokens || key >= problem.k.tokens) return false;
   const int64_t ahead = key - (query + problem.diagonal);
   if (problem.causal && ahead > 0) return false;
-  return problem.window == 0 || llabs(ahead) < problem.window;
+  if (problem.window != 0 && llabs(ahead) >= problem.window) return false;
+  const attnbench_pattern& pattern = problem.pattern;
+  if (pattern.mask != nullptr && pattern.mask[query * problem.k.tokens + key] == 0) return false;
+  if (pattern.block_mask != nullptr) {
+    const int64_t across = (problem.k.tokens + ATTNBENCH_MASK_BLOCK - 1) / ATTNBENCH_MASK_BLOCK;
+    if (pattern.block_mask[query / ATTNBENCH_MASK_BLOCK * across + key / ATTNBENCH_MASK_BLOCK] == 0) return false;
+  }
+  // Two tokens share a sequence unless one starts after the first and no later than the second.
+  for (int64_t low = 0, high = pattern.sequences; low < high;) {
+    const int64_t middle = (low + high) / 2;
+    if (pattern.sequence_starts[middle] <= min(query, key)) {
+      low = middle + 1;
+    } else if (pattern.sequence_starts[middle] > max(query, key)) {
+      high = middle;
+    } else {
+      return false;
+    }
+  }
+  return true;
+}
+
+// What dropout multiplies a weight by.
+__device__ double kept(const ReferenceProblem& problem, const Dropout& dropout, RowIndex query, int64_t key) {
+  if (!dropout.active()) return 1;
+  return dropout.keeps(query.batch * problem.q.heads + query.head, query.token, key) ? dropout.scale<double>() : 0;
 }
 
 // A row's softmax denominator and its mean of dP, gathered key by key.
@@ -91,7 +117,7 @@ __device__ void accumulate(double* out, int64_t length, double weight, const T* 
 
 // A block a query, a thread a key.
 template <typename T>
-__global__ void query_kernel(ReferenceProblem problem, const RowIndex* rows, double* o, double* d_q) {
+__global__ void query_kernel(ReferenceProblem problem, Dropout dropout, const RowIndex* rows, double* o, double* d_q) {
   const RowIndex at = rows[blockIdx.x];
   const int64_t length = problem.q.head_dim;
   const int64_t kv_head = at.head / (problem.q.heads / problem.k.heads);
@@ -104,12 +130,13 @@ __global__ void query_kernel(ReferenceProblem problem, const RowIndex* rows, dou
       const T* k = seen ? row<T>(problem.k, at.batch, kv_head, key) : nullptr;
       const T* v = seen ? row<T>(problem.v, at.batch, kv_head, key) : nullptr;
       const double score = dot(q, k, length) * problem.scale;
-      visit(k, v, score, d_q == nullptr ? 0 : dot(d_o, v, length));
+      const double factor = kept(problem, dropout, at, key);
+      visit(k, v, score, factor, d_q == nullptr ? 0 : factor * dot(d_o, v, length));
     }
   };
 
   RowTotals totals;
-  for_each_key([&](const T* k, const T*, double score, double dp) {
+  for_each_key([&](const T* k, const T*, double score, double, double dp) {
     if (k != nullptr) totals.add({score, 1, dp});
   });
   __shared__ double by_thread[kThreads][3];
@@ -121,9 +148,9 @@ __global__ void query_kernel(ReferenceProblem problem, const RowIndex* rows, dou
   for (int i = threadIdx.x % 32; i < kThreads; i += 32) totals.add({by_thread[i][0], by_thread[i][1], by_thread[i][2]});
   totals.add_lanes(32);
 
-  for_each_key([&](const T* k, const T* v, double score, double dp) {
+  for_each_key([&](const T* k, const T* v, double score, double factor, double dp) {
     const double p = exp(score - totals.top) / totals.weight;
-    accumulate(o + blockIdx.x * length, length, p, v);
+    accumulate(o + blockIdx.x * length, length, factor * p, v);
     if (d_q != nullptr) accumulate(d_q + blockIdx.x * length, length, p * (dp - totals.mean_dp()) * problem.scale, k);
   });
 }
@@ -161,7 +188,7 @@ __device__ void tile_products(const TensorView& a, RowIndex a_at, const TensorVi
 
 // The log-sum-exp and mean dP of every query of one KV head. A block takes kTile queries.
 template <typename T>
-__global__ void totals_kernel(ReferenceProblem problem, int64_t batch, int64_t kv_head, double* out) {
+__global__ void totals_kernel(ReferenceProblem problem, Dropout dropout, int64_t batch, int64_t kv_head, double* out) {
   const int64_t tiles = (problem.q.tokens + kTile - 1) / kTile;
   const int64_t member = blockIdx.x / tiles;
   const RowIndex queries{batch, kv_head * (problem.q.heads / problem.k.heads) + member, blockIdx.x % tiles * kTile};
@@ -174,9 +201,10 @@ __global__ void totals_kernel(ReferenceProblem problem, int64_t batch, int64_t k
     tile_products<T>(problem.d_o, queries, problem.v, keys, dp);
     for (int i = 0; i < kPatch; ++i) {
       for (int j = 0; j < kPatch; ++j) {
-        if (visible(problem, query(i), keys.token + threadIdx.x % kSide + kSide * j)) {
-          totals[i].add({score[i][j] * problem.scale, 1, dp[i][j]});
-        }
+        const int64_t key = keys.token + threadIdx.x % kSide + kSide * j;
+        if (!visible(problem, query(i), key)) continue;
+        const double factor = kept(problem, dropout, {batch, queries.head, query(i)}, key);
+        totals[i].add({score[i][j] * problem.scale, 1, factor * dp[i][j]});
       }
     }
   }
@@ -190,7 +218,7 @@ __global__ void totals_kernel(ReferenceProblem problem, int64_t batch, int64_t k
 
 // A block a key, a thread a query.
 template <typename T>
-__global__ void key_kernel(ReferenceProblem problem, int64_t batch, int64_t kv_head, const int64_t* keys,
+__global__ void key_kernel(ReferenceProblem problem, Dropout dropout, int64_t batch, int64_t kv_head, const int64_t* keys,
                            const double* totals, double* d_k, double* d_v) {
   const int64_t key = keys[blockIdx.x];
   const int64_t length = problem.q.head_dim;
@@ -204,10 +232,11 @@ __global__ void key_kernel(ReferenceProblem problem, int64_t batch, int64_t kv_h
     const T* q = seen ? row<T>(problem.q, batch, head, query) : nullptr;
     const T* d_o = seen ? row<T>(problem.d_o, batch, head, query) : nullptr;
     const double score = dot(row<T>(problem.k, batch, kv_head, key), q, length) * problem.scale;
-    const double dp = dot(row<T>(problem.v, batch, kv_head, key), d_o, length);
+    const double factor = kept(problem, dropout, {batch, head, query}, key);
+    const double dp = factor * dot(row<T>(problem.v, batch, kv_head, key), d_o, length);
     const double p = seen ? exp(score - totals[2 * index]) : 0;
     const double ds = seen ? p * (dp - totals[2 * index + 1]) * problem.scale : 0;
-    accumulate(d_v + blockIdx.x * length, length, p, d_o);
+    accumulate(d_v + blockIdx.x * length, length, factor * p, d_o);
     accumulate(d_k + blockIdx.x * length, length, ds, q);
   }
 }
@@ -224,6 +253,10 @@ cudaError_t launch_as(attnbench_dtype dtype, Action action) {
   return cudaGetLastError();
 }
 
+Dropout dropout_of(const ReferenceProblem& problem) {
+  return {problem.pattern.dropout, problem.pattern.dropout_seed};
+}
+
 void clear(double* rows, int64_t count, const ReferenceProblem& problem, cudaStream_t stream) {
   if (rows != nullptr) cudaMemsetAsync(rows, 0, count * problem.q.head_dim * sizeof(double), stream);
 }
@@ -236,7 +269,7 @@ cudaError_t reference_query_rows(const ReferenceProblem& problem, const RowIndex
   clear(o, count, problem, stream);
   clear(d_q, count, problem, stream);
   return launch_as(problem.q.dtype,
-                   [&]<typename T>(T) { query_kernel<T><<<count, kThreads, 0, stream>>>(problem, rows, o, d_q); });
+                   [&]<typename T>(T) { query_kernel<T><<<count, kThreads, 0, stream>>>(problem, dropout_of(problem), rows, o, d_q); });
 }
 
 cudaError_t reference_key_rows(const ReferenceProblem& problem, int64_t batch, int64_t kv_head,
@@ -247,8 +280,8 @@ cudaError_t reference_key_rows(const ReferenceProblem& problem, int64_t batch, i
   clear(d_v, count, problem, stream);
   const int64_t tiles = problem.q.heads / problem.k.heads * ((problem.q.tokens + kTile - 1) / kTile);
   return launch_as(problem.q.dtype, [&]<typename T>(T) {
-    totals_kernel<T><<<tiles, kThreads, 0, stream>>>(problem, batch, kv_head, scratch);
-    key_kernel<T><<<count, kThreads, 0, stream>>>(problem, batch, kv_head, keys, scratch, d_k, d_v);
+    totals_kernel<T><<<tiles, kThreads, 0, stream>>>(problem, dropout_of(problem), batch, kv_head, scratch);
+    key_kernel<T><<<count, kThreads, 0, stream>>>(problem, dropout_of(problem), batch, kv_head, keys, scratch, d_k, d_v);
   });
 }
 

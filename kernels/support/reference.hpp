@@ -1,4 +1,5 @@
-// Attention in fp64 on sampled rows, in memory linear in seq. Shares no code with the kernels it judges.
+// Attention in fp64 on sampled rows, in memory linear in seq. Shares no code with the kernels it judges,
+// but for the definition of the dropout mask.
 // Every pointer is device memory, and every call only enqueues.
 #pragma once
 

@@ -1,34 +1,22 @@
-#include "sm90/merge_splits.hpp"
+#include "common/merge_splits.hpp"
 
-#include "api/card.hpp"
 #include "common/online_softmax.cuh"
 #include "ptx/control.cuh"
 
-namespace attnbench::kernels::sm90 {
+namespace attnbench::kernels {
 namespace {
-
-struct MergeParams {
-  SplitResults partial;
-  attnbench_tensor o;
-  float* lse;
-  int splits;
-  int heads;
-  int seq;
-  int head_dim;
-  float scale_log2;
-};
 
 // Splits whose loads are in flight together; the kernel's time is memory latency.
 constexpr int kBatch = 16;
 
 // A block a row, a thread a column.
 template <typename T>
-__global__ void merge_kernel(const MergeParams params) {
+__global__ void merge_kernel(const ForwardOutput params) {
   const int row = blockIdx.x;
   const int head_index = row / params.seq;
   T* out = row_of<T>(params.o, head_index / params.heads, head_index % params.heads, row % params.seq);
-  const float2* states = reinterpret_cast<const float2*>(params.partial.state) + int64_t{row} * params.splits;
-  const float* values = params.partial.o + int64_t{row} * params.splits * params.head_dim + threadIdx.x;
+  const float2* states = reinterpret_cast<const float2*>(params.split_state) + int64_t{row} * params.splits;
+  const float* values = params.split_o + int64_t{row} * params.splits * params.head_dim + threadIdx.x;
   ptx::wait_for_prerequisite();
 
   float reference = -kInfinity;
@@ -64,15 +52,13 @@ __global__ void merge_kernel(const MergeParams params) {
 
 }  // namespace
 
-void merge_splits(const Problem& problem, SplitResults partial, int splits, cudaStream_t stream) {
-  const MergeParams params{partial,       problem.params.o, problem.params.lse, splits,
-                           problem.heads, problem.seq,      problem.head_dim,   problem.scale_log2};
-  const auto kernel = problem.dtype == ATTNBENCH_F16 ? merge_kernel<__half> : merge_kernel<__nv_bfloat16>;
+void merge_splits(const Problem& problem, const Card& card, const ForwardOutput& out, cudaStream_t stream) {
+  const auto kernel = with_storage_type(problem.dtype, []<typename T>(T) { return &merge_kernel<T>; });
   launch({.entry = reinterpret_cast<const void*>(kernel),
           .blocks = static_cast<int>(problem.query_rows()),
           .threads = problem.head_dim,
-          .dependent = true},
-         &params, stream);
+          .dependent = card.capability == 90},
+         &out, stream);
 }
 
-}  // namespace attnbench::kernels::sm90
+}  // namespace attnbench::kernels

@@ -1,0 +1,24 @@
+#pragma once
+
+#include <type_traits>
+
+#include "geometry/swizzle.hpp"
+
+namespace attnbench::kernels {
+
+inline constexpr int kMaxSharedBytes = 227 * 1024;
+
+// A member that only some variants have.
+struct Absent {};
+template <bool kPresent, typename T>
+using Optional = std::conditional_t<kPresent, T, Absent>;
+
+// A kernel's dynamic shared memory, as one struct.
+template <typename Shared>
+__device__ __forceinline__ Shared& shared_memory() {
+  static_assert(sizeof(Shared) <= kMaxSharedBytes);
+  extern __shared__ __align__(kSlabAlignment) unsigned char dynamic_shared[];
+  return *reinterpret_cast<Shared*>(dynamic_shared);
+}
+
+}  // namespace attnbench::kernels

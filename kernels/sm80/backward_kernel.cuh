@@ -1,0 +1,173 @@
+// The portable backward kernels, on cp.async, ldmatrix and mma.sync.
+#pragma once
+
+#include "common/masking.cuh"
+#include "common/online_softmax.cuh"
+#include "common/softmax_gradient.cuh"
+#include "sm80/backward_params.hpp"
+#include "sm80/block_loop.cuh"
+
+namespace attnbench::kernels::sm80 {
+
+template <typename Math, typename Variant>
+class Backward {
+  using G = Geometry<Math, Variant>;
+  using T = typename G::T;
+  static constexpr int kTiles = G::kTiles;
+  static constexpr int kScores = G::kWidth / 2;
+  static constexpr bool kPatterned = G::kPatterned;
+  static constexpr Makes kMakes = Variant::kConfig.makes;
+  static constexpr bool kKeepsKeys = kMakes != Makes::kDq;
+  static constexpr bool kMakesDs = kMakes != Makes::kDv;
+  static constexpr bool kMakesDv = kMakes == Makes::kDkDv || kMakes == Makes::kDv;
+
+ public:
+  static constexpr int kThreads = G::kThreads;
+
+  struct Shared {
+    typename G::Kept kept_score;
+    [[no_unique_address]] Optional<kMakesDs, typename G::Kept> kept_dp;
+    typename G::Block score_block[G::kStages];
+    typename G::Block dp_block[G::kStages];
+    alignas(16) float statistic[G::kStages][2][G::kWidth];  // with keys kept: log-sum-exp, then delta
+  };
+
+  static const void* entry() { return reinterpret_cast<const void*>(run_kernel<Backward, BackwardParams>); }
+
+  __device__ __forceinline__ explicit Backward(const BackwardParams& params)
+      : params_(params),
+        tile_(params.schedule.tile(blockIdx.x, G::kWidth, sight())),
+        share_(params.schedule.share(tile_, warp_, G::kWidth, sight())) {}
+
+  __device__ __forceinline__ void run() {
+    load_kept();
+    stream_blocks<G>(
+        tile_, kKeepsKeys ? params_.members : 1, sight(),
+        [&](int member, int block, int stage) { load_block(member, block, stage); },
+        [&](int member, int block, int stage) {
+          if (share_.blocks.holds(block)) step(member, block, stage);
+        });
+    if constexpr (kMakesDs) store(score_gradient_, params_.scale, params_.score_gradient);
+    if constexpr (kMakesDv) store(d_v_, kPatterned ? params_.pattern.dropout.template scale<float>() : 1.F, params_.d_v);
+  }
+
+ private:
+  __device__ __forceinline__ void load_kept() {
+    const auto load = [&](typename G::Kept& to, const attnbench_tensor& from) {
+      to.template load_tokens<kThreads>(from, tile_.batch, tile_.head, tile_.first_token, params_.schedule.rows,
+                                        params_.head_dim);
+    };
+    load(shared_.kept_score, params_.kept.score);
+    if constexpr (kMakesDs) load(shared_.kept_dp, params_.kept.dp);
+    if constexpr (!kKeepsKeys) {
+#pragma unroll
+      for (int i = 0; i < 2 * kTiles; ++i) {
+        const TileRow at = row(i / 2, i % 2);
+        const int64_t index = params_.buffers.row(head_index(0), at.token);
+        lse_log2_[i / 2].value[i % 2] = at.exists ? params_.buffers.lse_log2[index] : kInfinity;
+        delta_[i / 2].value[i % 2] = at.exists ? params_.buffers.delta[index] : 0.F;
+      }
+    }
+  }
+
+  __device__ __forceinline__ void load_block(int member, int block, int stage) {
+    const auto load = [&](typename G::Block& to, const attnbench_tensor& from) {
+      to.template load_tokens<kThreads>(from, tile_.batch, tile_.kv_head * params_.members + member, first_column(block),
+                                        params_.pattern.band.columns, params_.head_dim);
+    };
+    load(shared_.score_block[stage], params_.streamed.score);
+    load(shared_.dp_block[stage], params_.streamed.dp);
+    if (kKeepsKeys && threadIdx.x < G::kWidth / 2) {
+      const int which = threadIdx.x % 2;
+      const int column = threadIdx.x / 2 * 4;
+      const float* from = which == 0 ? params_.buffers.lse_log2 : params_.buffers.delta;
+      ptx::copy_async(ptx::shared_address(&shared_.statistic[stage][which][column]),
+                      from + params_.buffers.row(head_index(member), first_column(block) + column), true);
+    }
+  }
+
+  __device__ __forceinline__ void step(int member, int block, int stage) {
+    const int first_row = warp_ * G::kWarpTokens;
+    float p[kTiles][kScores];
+    Math::over_head(p, shared_.kept_score, first_row, shared_.score_block[stage], lane_);
+    if (!share_.unmasked.holds(block)) mask(p, block);
+#pragma unroll
+    for (int tile = 0; tile < kTiles; ++tile) {
+      scores_to_probabilities(p[tile], params_.scale_log2, statistic(lse_log2_[tile], stage, 0));
+    }
+
+    float ds[kTiles][kScores] = {};
+    if constexpr (kMakesDs) Math::over_head(ds, shared_.kept_dp, first_row, shared_.dp_block[stage], lane_);
+#pragma unroll
+    for (int tile = 0; tile < kTiles; ++tile) {
+      if (kPatterned && params_.pattern.dropout.active()) {
+        const Dropout& dropout = params_.pattern.dropout;
+        dp_to_ds(ds[tile], p[tile], statistic(delta_[tile], stage, 1),
+                 kept_elements<kScores, kKeepsKeys>(dropout, head_index(member), tile_.first_token + first_row + kWarpRows * tile, first_column(block), lane_),
+                 dropout.scale<float>());
+      } else {
+        dp_to_ds(ds[tile], p[tile], statistic(delta_[tile], stage, 1));
+      }
+    }
+    if constexpr (kMakesDv) Math::over_block(d_v_, p, shared_.dp_block[stage], lane_);
+    if constexpr (kMakesDs) Math::over_block(score_gradient_, ds, shared_.score_block[stage], lane_);
+  }
+
+  __device__ __forceinline__ void mask(float (&scores)[kTiles][kScores], int block) const {
+#pragma unroll
+    for (int i = 0; i < 2 * kTiles; ++i) {
+      mask_row<kPatterned>(scores[i / 2], i % 2, params_.pattern, row(i / 2, i % 2).token, tile_.columns,
+                           first_column(block), lane_);
+    }
+    __syncwarp();
+  }
+
+  __device__ __forceinline__ void store(float (&gradient)[kTiles][G::kHeadDim / 2], float factor,
+                                        const attnbench_tensor& to) const {
+#pragma unroll
+    for (int tile = 0; tile < kTiles; ++tile) {
+      scale_rows(gradient[tile], {factor, factor});
+#pragma unroll
+      for (int half = 0; half < 2; ++half) {
+        const TileRow at = row(tile, half);
+        Math::store(gradient[tile], half, row_of<T>(to, tile_.batch, at.head, at.token), at.exists ? params_.head_dim : 0,
+                    lane_);
+      }
+    }
+  }
+
+  __device__ __forceinline__ auto statistic(ByRow of_rows, int stage, int which) const {
+    if constexpr (kKeepsKeys) {
+      return ByColumn{shared_.statistic[stage][which], lane_};
+    } else {
+      return of_rows;
+    }
+  }
+
+  __device__ __forceinline__ TileRow row(int tile, int half) const {
+    return params_.schedule.template row<false>(tile_, warp_, kWarpRows * tile + fragment_row(lane_, half));
+  }
+  __device__ __forceinline__ int head_index(int member) const {
+    return tile_.batch * params_.heads + tile_.head * params_.members + member;
+  }
+  __device__ __forceinline__ int first_column(int block) const { return tile_.columns.begin + block * G::kWidth; }
+  __device__ __forceinline__ const auto& sight() const { return sight_of<kPatterned>(params_.pattern); }
+
+  const BackwardParams& params_;
+  Shared& shared_ = shared_memory<Shared>();
+  const int warp_ = uniform(threadIdx.x / kWarpThreads);
+  const int lane_ = threadIdx.x % kWarpThreads;
+  const Tile tile_;
+  const Share share_;
+  ByRow lse_log2_[kTiles] = {};
+  ByRow delta_[kTiles] = {};
+  float score_gradient_[kTiles][G::kHeadDim / 2] = {};
+  float d_v_[kTiles][G::kHeadDim / 2] = {};
+};
+
+template <typename Variant>
+CompiledKernel<BackwardConfig> compile_backward(const char* name) {
+  return compile<Backward, Variant>(name);
+}
+
+}  // namespace attnbench::kernels::sm80

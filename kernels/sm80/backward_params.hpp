@@ -1,0 +1,45 @@
+// What the host and the portable backward kernels agree on.
+//
+// A block keeps rows of two tensors and streams rows of the other two past them. The pair that makes the
+// scores is Q and K; the pair that makes dP is dO and V. Each gradient row is summed by one warp, so the
+// results never depend on timing.
+#pragma once
+
+#include "geometry/gradient_buffers.hpp"
+#include "geometry/pattern.hpp"
+#include "sm80/config.hpp"
+
+namespace attnbench::kernels::sm80 {
+
+// kDq keeps queries, and the others keep keys. A head too wide for both accumulators takes kDk and kDv.
+enum class Makes { kDq, kDkDv, kDk, kDv };
+
+struct BackwardConfig {
+  int head_dim;
+  int element_bytes;  // 2 serves f16 and bf16; 4 serves f32 and tf32
+  Makes makes;
+  Shape shape;
+  bool patterned = false;  // knows packed sequences, masks in memory and dropout
+};
+
+struct TensorPair {
+  attnbench_tensor score;  // Q or K
+  attnbench_tensor dp;     // dO or V
+};
+
+struct BackwardParams {
+  TensorPair kept;
+  TensorPair streamed;
+  TileSchedule schedule;
+  Pattern pattern;  // with the kept tensors as rows
+  GradientBuffers buffers;
+  attnbench_tensor score_gradient;  // of the kept tensors: dQ or dK
+  attnbench_tensor d_v;
+  int heads;
+  int members;  // query heads streamed past each tile of keys; 1 with queries kept
+  int head_dim;
+  float scale;
+  float scale_log2;
+};
+
+}  // namespace attnbench::kernels::sm80

@@ -1,0 +1,66 @@
+// Picks the portable backward kernels for a problem, and launches them.
+#include <algorithm>
+
+#include "api/families.hpp"
+#include "api/tiling.hpp"
+#include "common/gradient_rows.hpp"
+#include "sm80/backward_params.hpp"
+
+namespace attnbench::kernels::sm80 {
+namespace {
+
+using Kernel = CompiledKernel<BackwardConfig>;
+
+void run(const Problem& problem, const Card& card, const Kernel& kernel, const GradientBuffers& buffers,
+         cudaStream_t stream) {
+  const attnbench_params& given = problem.params;
+  const Shape& shape = kernel.config.shape;
+  const Tiling tiling = fit_to_mask(problem, shape.tiling(), shape.block_width, shape.resident_blocks(card.multiprocessors));
+  const bool keeps_queries = kernel.config.makes == Makes::kDq;
+  const TensorPair queries{given.q, given.d_o};
+  const TensorPair keys{given.k, given.v};
+  const BackwardParams params{
+      .kept = keeps_queries ? queries : keys,
+      .streamed = keeps_queries ? keys : queries,
+      .schedule = keeps_queries ? schedule_queries(problem, tiling) : schedule_keys(problem, tiling, shape.block_width),
+      .pattern = keeps_queries ? problem.pattern : problem.pattern.transposed(),
+      .buffers = buffers,
+      .score_gradient = keeps_queries ? given.d_q : given.d_k,
+      .d_v = given.d_v,
+      .heads = problem.heads,
+      .members = keeps_queries ? 1 : problem.group(),
+      .head_dim = problem.head_dim,
+      .scale = problem.scale,
+      .scale_log2 = problem.scale_log2};
+  launch(launch_of(kernel, problem.dtype, params.schedule.tiles), &params, stream);
+}
+
+std::vector<const Kernel*> choose_kernels(const Problem& problem, const Card& card) {
+  const auto making = [&](Makes makes) -> const Kernel* {
+    Problem automatic = problem;  // KNOB
+    automatic.variant.clear();  // KNOB
+    if (!problem.variant.empty()) for (auto* k : tightest_kernels<BackwardConfig>(problem, card, [](auto&) { return true; })) if (k->config.makes == makes && k->config.head_dim == problem.head_dim) return k;  // KNOB
+    const auto kernels =
+        tightest_kernels<BackwardConfig>(automatic, card, [&](const BackwardConfig& config) { return config.makes == makes; });
+    return kernels.empty() ? nullptr : kernels.front();
+  };
+  std::vector<const Kernel*> kernels{making(Makes::kDkDv), making(Makes::kDq)};
+  if (kernels.front() == nullptr) kernels = {making(Makes::kDk), making(Makes::kDv), kernels.back()};
+  if (std::ranges::count(kernels, nullptr) > 0) kernels.clear();
+  return kernels;
+}
+
+}  // namespace
+
+std::optional<Plan> plan_backward(const Problem& problem, const Card& card) {
+  const std::vector<const Kernel*> kernels = choose_kernels(problem, card);
+  if (kernels.empty()) return std::nullopt;
+  const GradientWorkspace layout(problem, false);
+  return Plan{"sm80/" + full_names(kernels), layout.bytes(), [=](std::byte* workspace, cudaStream_t stream) {
+                const GradientBuffers buffers = layout.buffers(workspace);
+                prepare_rows(problem, buffers, layout.tile_counters(workspace), stream);
+                for (const Kernel* kernel : kernels) run(problem, card, *kernel, buffers, stream);
+              }};
+}
+
+}  // namespace attnbench::kernels::sm80

@@ -1,0 +1,163 @@
+// The portable forward kernel, on cp.async, ldmatrix and mma.sync. A block takes one tile of queries, and each
+// of its warps skips the blocks of keys that its own rows do not see.
+#pragma once
+
+#include "common/forward_output.cuh"
+#include "common/masking.cuh"
+#include "sm80/block_loop.cuh"
+#include "sm80/forward_params.hpp"
+
+namespace attnbench::kernels::sm80 {
+
+template <typename Math, typename Variant>
+class Forward {
+  using G = Geometry<Math, Variant>;
+  using T = typename G::T;
+  static constexpr int kTiles = G::kTiles;
+  static constexpr int kScores = G::kWidth / 2;
+  static constexpr bool kPatterned = G::kPatterned;
+
+ public:
+  static constexpr int kThreads = G::kThreads;
+
+  struct Shared {
+    typename G::Kept q;
+    typename G::Block k[G::kStages];
+    typename G::Block v[G::kStages];
+  };
+
+  static const void* entry() { return reinterpret_cast<const void*>(run_kernel<Forward, ForwardParams>); }
+
+  __device__ __forceinline__ explicit Forward(const ForwardParams& params)
+      : params_(params),
+        tile_(params.schedule.tile(blockIdx.x, G::kWidth, sight())),
+        share_(params.schedule.share(tile_, warp_, G::kWidth, sight())) {}
+
+  __device__ __forceinline__ void run() {
+    const int head_dim = params_.out.head_dim;
+    shared_.q.template load<kThreads>(head_dim, [&](int index, bool& exists) {
+      const TileRow row = params_.schedule.template row<true>(tile_, index / G::kWarpTokens, index % G::kWarpTokens);
+      exists = row.exists;
+      return row_of<T>(params_.q, tile_.batch, row.head, row.token);
+    });
+    const auto load = [&](int, int block, int stage) {
+      const int keys = params_.pattern.band.columns;
+      shared_.k[stage].template load_tokens<kThreads>(params_.k, tile_.batch, tile_.kv_head, first_key(block), keys, head_dim);
+      shared_.v[stage].template load_tokens<kThreads>(params_.v, tile_.batch, tile_.kv_head, first_key(block), keys, head_dim);
+    };
+    stream_blocks<G>(tile_, 1, sight(), load, [&](int, int block, int stage) {
+      if (share_.blocks.holds(block)) step(block, stage);
+    });
+#pragma unroll
+    for (int tile = 0; tile < kTiles; ++tile) store(tile);
+  }
+
+ private:
+  __device__ __forceinline__ void step(int block, int stage) {
+    const float scale_log2 = params_.out.scale_log2;
+    bool usable = true;
+#pragma unroll
+    for (const OnlineSoftmax& softmax : softmax_) usable &= softmax.can_try<T>(scale_log2);
+
+    // Trying the old reference overwrites the scores, so a failed try computes them again.
+    float weights[kTiles][kScores];
+#pragma unroll 1
+    for (bool trying = __all_sync(kAllLanes, usable);; trying = false) {
+      Math::over_head(weights, shared_.q, warp_ * G::kWarpTokens, shared_.k[stage], lane_);
+      if (!share_.unmasked.holds(block)) mask(weights, block);
+      if (trying) {
+        if (try_weights(weights)) break;
+        continue;
+      }
+#pragma unroll
+      for (int tile = 0; tile < kTiles; ++tile) {
+        float correction[2];
+        softmax_[tile].absorb(weights[tile], scale_log2, correction);
+        scale_rows(o_[tile], correction);
+      }
+      break;
+    }
+    if (kPatterned && params_.pattern.dropout.active()) drop(weights, block);
+    Math::over_block(o_, weights, shared_.v[stage], lane_);
+  }
+
+  __device__ __forceinline__ bool try_weights(float (&scores)[kTiles][kScores]) {
+    float block_sum[kTiles][2] = {};
+    bool sound = true;
+#pragma unroll
+    for (int tile = 0; tile < kTiles; ++tile) {
+#pragma unroll
+      for (int i = 0; i < kScores; ++i) {
+        scores[tile][i] = softmax_[tile].try_weight(scores[tile][i], i, params_.out.scale_log2);
+        block_sum[tile][fragment_half(i)] += scores[tile][i];
+      }
+      sound &= OnlineSoftmax::fits<T>(block_sum[tile]);
+    }
+    if (!__all_sync(kAllLanes, sound)) return false;
+#pragma unroll
+    for (int tile = 0; tile < kTiles; ++tile) softmax_[tile].accept(block_sum[tile]);
+    return true;
+  }
+
+  __device__ __forceinline__ void mask(float (&scores)[kTiles][kScores], int block) const {
+#pragma unroll
+    for (int i = 0; i < 2 * kTiles; ++i) {
+      mask_row<kPatterned>(scores[i / 2], i % 2, params_.pattern, row(i / 2, i % 2).token, tile_.columns, first_key(block),
+                           lane_);
+    }
+    __syncwarp();
+  }
+
+  __device__ __forceinline__ void drop(float (&weights)[kTiles][kScores], int block) const {
+#pragma unroll
+    for (int tile = 0; tile < kTiles; ++tile) {
+      const auto kept = kept_elements<kScores, false>(params_.pattern.dropout, tile_.batch * params_.out.heads + tile_.head,
+                               params_.schedule.first_token(tile_, warp_) + kWarpRows * tile, first_key(block), lane_);
+#pragma unroll
+      for (int i = 0; i < kScores; ++i) weights[tile][i] = kept[i] ? weights[tile][i] : 0.F;
+    }
+  }
+
+  __device__ __forceinline__ void store(int tile) {
+    const ForwardOutput& out = params_.out;
+    OnlineSoftmax& softmax = softmax_[tile];
+    softmax.finish();
+    if (out.splits == 1) {
+      const float boost = kPatterned ? params_.pattern.dropout.template scale<float>() : 1.F;
+      scale_rows(o_[tile], {boost * normaliser(softmax.sum[0]), boost * normaliser(softmax.sum[1])});
+    }
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      const TileRow at = row(tile, half);
+      const int columns = at.exists ? out.head_dim : 0;
+      if (out.splits > 1) {
+        Math::store(o_[tile], half, store_split_state(out, tile_, at, softmax, half, lane_), columns, lane_);
+      } else {
+        Math::store(o_[tile], half, row_of<T>(out.o, tile_.batch, at.head, at.token), columns, lane_);
+        store_lse(out, tile_, at, softmax, half, lane_);
+      }
+    }
+  }
+
+  __device__ __forceinline__ TileRow row(int tile, int half) const {
+    return params_.schedule.template row<true>(tile_, warp_, kWarpRows * tile + fragment_row(lane_, half));
+  }
+  __device__ __forceinline__ int first_key(int block) const { return tile_.columns.begin + block * G::kWidth; }
+  __device__ __forceinline__ const auto& sight() const { return sight_of<kPatterned>(params_.pattern); }
+
+  const ForwardParams& params_;
+  Shared& shared_ = shared_memory<Shared>();
+  const int warp_ = uniform(threadIdx.x / kWarpThreads);
+  const int lane_ = threadIdx.x % kWarpThreads;
+  const Tile tile_;
+  const Share share_;
+  OnlineSoftmax softmax_[kTiles];
+  float o_[kTiles][G::kHeadDim / 2] = {};
+};
+
+template <typename Variant>
+CompiledKernel<ForwardConfig> compile_forward(const char* name) {
+  return compile<Forward, Variant>(name);
+}
+
+}  // namespace attnbench::kernels::sm80

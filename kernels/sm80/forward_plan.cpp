@@ -1,0 +1,37 @@
+// Picks a portable forward kernel and its tiling for a problem, and launches it.
+#include "api/families.hpp"
+#include "api/tiling.hpp"
+#include "common/merge_splits.hpp"
+#include "sm80/forward_params.hpp"
+
+namespace attnbench::kernels::sm80 {
+namespace {
+
+// A split of fewer keys saves less than the merge costs.
+constexpr int kLeastSplitKeys = 256;
+
+}  // namespace
+
+std::optional<Plan> plan_forward(const Problem& problem, const Card& card) {
+  const auto kernels = tightest_kernels<ForwardConfig>(problem, card, [](const ForwardConfig&) { return true; });
+  if (kernels.empty()) return std::nullopt;
+  const CompiledKernel<ForwardConfig>* kernel = kernels.front();
+  const Shape& shape = kernel->config.shape;
+  const int resident = shape.resident_blocks(card.multiprocessors);
+  Tiling tiling = fit_to_mask(problem, shape.tiling(), shape.block_width, resident);
+  if (problem.pattern.plain()) tiling = spread(problem, tiling, resident, kLeastSplitKeys);
+
+  WorkspaceLayout layout;
+  const ForwardWorkspace results(problem, tiling.splits, layout);
+  return Plan{"sm80/" + full_name(*kernel) + describe_spread(tiling), layout.bytes(),
+              [=](std::byte* workspace, cudaStream_t stream) {
+                const attnbench_params& given = problem.params;
+                const ForwardParams params{given.q,         given.k,
+                                           given.v,         schedule_queries(problem, tiling),
+                                           problem.pattern, results.output(problem, workspace)};
+                launch(launch_of(*kernel, problem.dtype, params.schedule.tiles), &params, stream);
+                if (tiling.splits > 1) merge_splits(problem, card, params.out, stream);
+              }};
+}
+
+}  // namespace attnbench::kernels::sm80
