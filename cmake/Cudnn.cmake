@@ -1,19 +1,25 @@
 # Resolves ATTNBENCH_CUDNN to ON or OFF. When ON, the target attnbench_cudnn_sdk gives cuDNN, cudnn-frontend's
 # headers and NVRTC.
 set(frontend_version 1.23.0)
+set(frontend_sha256 7bdae232a3071501012611fab14aae34dd16983205e56d3c1641317910fdd385)
 
 # NVIDIA ships the headers in a wheel. They are the same in each of its wheels, so any platform's will do.
 function(attnbench_fetch_cudnn_frontend destination)
-  find_program(python NAMES python3 python NO_CACHE)
-  execute_process(
-    COMMAND ${python} -m pip download --quiet --no-deps --retries 1 --timeout 20 --only-binary :all:
-            --python-version 3.11 --platform manylinux_2_28_x86_64 --dest ${destination}
-            nvidia-cudnn-frontend==${frontend_version}
-    OUTPUT_QUIET ERROR_QUIET)
-  file(GLOB wheel ${destination}/*.whl)
-  if(wheel)
-    file(ARCHIVE_EXTRACT INPUT ${wheel} DESTINATION ${destination} PATTERNS include)
-  endif()
+  file(WRITE ${destination}/requirements.txt
+       "nvidia-cudnn-frontend==${frontend_version} --hash=sha256:${frontend_sha256}\n")
+  foreach(python IN ITEMS python3 /usr/bin/python3) # a virtual environment may have no pip
+    # An isolated `pip install` hides pip itself through these two variables.
+    execute_process(
+      COMMAND ${CMAKE_COMMAND} -E env --unset=PYTHONPATH --unset=PYTHONNOUSERSITE ${python} -m pip download
+              --no-deps --retries 1 --timeout 10 --only-binary :all: --python-version 3.11
+              --platform manylinux_2_28_x86_64 --dest ${destination} -r ${destination}/requirements.txt
+      RESULT_VARIABLE failed OUTPUT_QUIET ERROR_QUIET)
+    if(NOT failed)
+      file(GLOB wheel ${destination}/*.whl)
+      file(ARCHIVE_EXTRACT INPUT ${wheel} DESTINATION ${destination} PATTERNS include)
+      return()
+    endif()
+  endforeach()
 endfunction()
 
 # Sets `problem` to what is missing, or to nothing.
