@@ -2,7 +2,7 @@
  *
  * A plug-in exports attnbench_get_plugin. For each case the host calls, from one thread:
  *
- *     plan, prepare, (forward | backward | collect)..., release
+ *     plan, prepare, (forward | backward | deliver | collect)..., release
  *
  * Structs start with their size and only grow; a zero field means "off". */
 #ifndef ATTNBENCH_PLUGIN_H
@@ -38,11 +38,12 @@ typedef enum attnbench_feature {
   ATTNBENCH_FEATURE_UNEQUAL_LENGTHS = 1 << 8, /* seq_kv != seq, with the diagonal ending bottom-right */
   ATTNBENCH_FEATURE_TOP_LEFT = 1 << 9,
   ATTNBENCH_FEATURE_GROUPED_HEADS = 1 << 10, /* kv_heads < heads */
-  ATTNBENCH_FEATURE_STRIDES = 1 << 11,       /* bhsd, and gaps between the tokens of K or V */
+  ATTNBENCH_FEATURE_STRIDES = 1 << 11,       /* bhsd, and gaps between any tensor's tokens */
   ATTNBENCH_FEATURE_DETERMINISTIC = 1 << 12  /* bit-identical results on request */
 } attnbench_feature;
 
-/* A query that sees no key gives zeros, and zero gradients. Tensors start on 256-byte boundaries. */
+/* A query that sees no key gives zeros, and zero gradients. Tensors start on 256-byte boundaries, except that
+ * in a layer K and V follow Q within each token of one matrix, and their gradients likewise. */
 typedef struct attnbench_problem {
   size_t struct_bytes;
   int64_t batch;
@@ -116,6 +117,9 @@ typedef struct attnbench_plugin {
   attnbench_callback collect;
   /* Optional. Frees `state` and its own memory. Follows every plan, whatever that returned. */
   attnbench_callback release;
+  /* Lets a kernel that has `collect` run in a layer. Enqueues copies of the latest call's results (o, or d_q,
+   * d_k and d_v), and keeps the originals. Timed; follows every forward and backward there. */
+  attnbench_callback deliver;
 } attnbench_plugin;
 
 /* The one symbol that a plug-in exports. The result stays valid while the library is loaded. */

@@ -9,6 +9,8 @@ attnbench_library(
           compare.cpp
           contender.cpp
           inputs.cpp
+          layer/layer.cpp
+          layer/layer_plan.cpp
           rounds.cpp
           runner.cpp
           sampling.cpp

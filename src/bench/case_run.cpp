@@ -15,8 +15,10 @@ const Problem& within_limit(const Problem& layout, size_t limit_bytes) {
   return layout;
 }
 
-InputRecipe second_recipe(Mode mode) {
-  if (mode == Mode::kCheck) return {.name = "edge-dominated", .edge_dominated = true};
+// A layer computes its V, so there the edges cannot be raised.
+InputRecipe second_recipe(Mode mode, Scope scope) {
+  if (mode == Mode::kCheck && scope == Scope::kAttention)
+    return {.name = "edge-dominated", .edge_dominated = true};
   return {.name = "new"};
 }
 
@@ -55,10 +57,10 @@ CaseRun::CaseRun(const Session& session, const Case& spec, const EdgeCase& edge,
       tensors_(session.device, within_limit(lay_out(spec, edge.k_stride_mult), limit_bytes_)),
       flush_(session.device, flush_bytes),
       first_(session, spec, tensors_, edge.inputs, 0),
-      second_(session, spec, tensors_, second_recipe(session.mode), 1) {}
+      second_(session, spec, tensors_, second_recipe(session.mode, spec.scope), 1) {}
 
 void CaseRun::run(const Group& group) {
-  for (Contender* contender : group) contender->start(tensors_.problem());
+  for (Contender* contender : group) contender->start(tensors_.problem(), tensors_.layer());
   enforce_limit(group);
   const std::unique_ptr<SharedWorkspace> workspace = allocate_workspace(group);
   if (!workspace) return;

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <utility>
 
+#include "bench/layer/layer_plan.hpp"
 #include "bench/tensors.hpp"
 
 namespace attnbench {
@@ -15,10 +16,13 @@ double to_sample_ms(double ms) {
 Contender::Contender(const Session& session, Implementation& implementation, Row row)
     : session_(&session), implementation_(&implementation), row_(std::move(row)) {}
 
-void Contender::start(const Problem& problem) {
+void Contender::start(const Problem& problem, const Layer* layer) {
   problem_ = &problem;
   row_.outcome = Timed{};
   attempt([&] { plan_ = implementation_->plan(problem); });
+  if (layer == nullptr || !running()) return;
+  if (plan_->owns_results()) row_.note = "the time includes copying its results into the layer";
+  plan_ = wrap_in_layer(std::move(plan_), *layer, problem);
 }
 
 void Contender::attempt(const std::function<void()>& step) {

@@ -13,6 +13,8 @@
 
 namespace attnbench {
 
+class Layer;
+
 // Rounds to whole nanoseconds, and to at least one: events can read zero, and a row's times are positive.
 double to_sample_ms(double ms);
 
@@ -26,8 +28,8 @@ class Contender {
  public:
   Contender(const Session& session, Implementation& implementation, Row row);
 
-  // Starts afresh on `problem`, which must outlive finish().
-  void start(const Problem& problem);
+  // Starts afresh on `problem`, inside `layer` unless that is null. Both must outlive finish().
+  void start(const Problem& problem, const Layer* layer);
   // Runs `step` unless the contender is out. If it throws, the contender is out, with that as its outcome.
   // Throws DeviceFault if the device did not survive.
   void attempt(const std::function<void()>& step);

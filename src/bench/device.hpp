@@ -16,6 +16,7 @@
 namespace attnbench {
 
 struct Environment;
+class LayerOperations;
 
 struct DeviceHandle {
   attnbench_device_kind kind = ATTNBENCH_CPU;
@@ -71,6 +72,7 @@ class Device {
   virtual void describe(Environment& environment, std::span<const attnbench_dtype> ceiling_dtypes) = 0;
   // The built-in implementation of that name (`naive`, `fused`, `fused:NAME`), or null.
   virtual std::unique_ptr<Implementation> implementation(const std::string& name) = 0;
+  virtual std::unique_ptr<LayerOperations> layer_operations() = 0;
 
   // 256-byte aligned. Throws OutOfMemoryError, which leaves no error pending.
   virtual void* allocate(size_t bytes) = 0;

@@ -29,6 +29,17 @@ struct Stage {
   std::function<void()> launch;
 };
 
+inline void launch_all(const std::vector<Stage>& stages) {
+  for (const Stage& stage : stages) stage.launch();
+}
+
+inline std::vector<Stage> stages_of_pass(attnbench_pass pass, std::vector<Stage> forward,
+                                         const std::vector<Stage>& backward) {
+  if (pass == ATTNBENCH_BWD) return backward;
+  forward.insert(forward.end(), backward.begin(), backward.end());
+  return forward;
+}
+
 // An implementation bound to one problem. Destroying it releases what it holds.
 // Any method may throw UnsupportedError or OutOfMemoryError.
 class Plan {
@@ -45,6 +56,8 @@ class Plan {
 
   // For kernels that allocate their own results: enqueues copies of them into the problem's tensors.
   virtual void collect() {}
+  // As collect(), for the latest call's results only, and keeping them. A layer calls it under the timer.
+  virtual void deliver() {}
   // The peak of the device memory that it allocates itself, results included.
   virtual size_t own_bytes() const { return 0; }
   // True if results arrive through collect(), so that own_bytes() already counts them.

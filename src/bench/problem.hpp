@@ -3,8 +3,10 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 
 #include "attnbench/plugin.h"
+#include "spec/layer_shape.hpp"
 #include "support/tensor_view.hpp"
 
 namespace attnbench {
@@ -27,8 +29,10 @@ struct Problem {
   attnbench_pass pass = ATTNBENCH_FWD;
   attnbench_layout layout = ATTNBENCH_BSHD;
   double scale = 1;
+  std::optional<LayerShape> layer{};  // of the layer around it, if there is one
 
-  // Each starts on a 256-byte boundary. Only K and V can have gaps between their tokens.
+  // Each starts on a 256-byte boundary, and only K and V can have gaps between their tokens. But in a layer,
+  // Q, K and V are slices of one matrix, as are their gradients.
   TensorView q{};
   TensorView k{};
   TensorView v{};

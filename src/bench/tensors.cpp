@@ -13,6 +13,8 @@ struct Slot {
 
 using Slots = std::array<Slot, 4>;
 
+constexpr size_t kMostTensors = static_cast<size_t>(LayerSlot::kCount);
+
 constexpr Slots kInputs = {
     {{"Q", &Problem::q}, {"K", &Problem::k}, {"V", &Problem::v}, {"dO", &Problem::d_o}}};
 constexpr Slots kOutputs = {
@@ -67,6 +69,7 @@ Problem lay_out(const Case& spec, int64_t k_stride_mult) {
                      .pass = static_cast<attnbench_pass>(spec.pass),
                      .layout = static_cast<attnbench_layout>(spec.layout),
                      .scale = 1 / std::sqrt(static_cast<double>(spec.head_dim))};
+  if (spec.scope == Scope::kLayer) problem.layer = layer_shape(spec);
   problem.q = problem.o = view_of(problem, spec.heads, spec.seq, 1);
   problem.k = view_of(problem, spec.kv_heads, spec.seq_kv, k_stride_mult);
   problem.v = view_of(problem, spec.kv_heads, spec.seq_kv, spec.v_stride_mult);
@@ -78,18 +81,40 @@ Problem lay_out(const Case& spec, int64_t k_stride_mult) {
 }
 
 size_t input_bytes(const Problem& problem) {
-  return total_bytes(problem, kInputs);
+  return problem.layer ? problem.layer->input_bytes() : total_bytes(problem, kInputs);
 }
 
 size_t output_bytes(const Problem& problem) {
-  return total_bytes(problem, kOutputs);
+  return problem.layer ? problem.layer->output_bytes() : total_bytes(problem, kOutputs);
+}
+
+std::vector<NamedView> attention_results(const Problem& problem) {
+  std::vector<NamedView> results;
+  for (const Slot& slot : kOutputs) {
+    if (span_bytes(problem.*slot.view) > 0) results.push_back({slot.name, problem.*slot.view});
+  }
+  return results;
 }
 
 CaseTensors::CaseTensors(Device& device, const Problem& layout)
-    : problem_(layout),
-      digests_(device, std::tuple_size_v<Slots> * sizeof(uint64_t)),
-      inputs_(allocate(device, problem_, kInputs)),
-      outputs_(allocate(device, problem_, kOutputs)) {}
+    : problem_(layout), digests_(device, kMostTensors * sizeof(uint64_t)) {
+  if (layout.layer) {
+    build_layer(device, *layout.layer);
+  } else {
+    inputs_ = allocate(device, problem_, kInputs);
+    outputs_ = allocate(device, problem_, kOutputs);
+  }
+}
+
+void CaseTensors::build_layer(Device& device, const LayerShape& shape) {
+  const auto allocate_guarded = [&](const LayerTensor& tensor, TensorView view) {
+    GuardedBuffer buffer(device, shape.bytes_of(tensor));
+    view.tensor.data = buffer.data();
+    (tensor.is_input() ? inputs_ : outputs_).push_back({tensor.name, view, std::move(buffer)});
+    return view.tensor.data;
+  };
+  layer_.emplace(device, shape, problem_.dtype, allocate_guarded).attach(problem_);
+}
 
 void CaseTensors::enqueue_digests(const std::vector<Tensor>& tensors) const {
   auto* digest = reinterpret_cast<uint64_t*>(digests_.data());

@@ -46,14 +46,23 @@ void Trial::load() {
   if (recipe_.numbered_v) number_values(session_.device, tensors_.problem());
   if (recipe_.edge_dominated) amplify_edge_keys(session_.device, spec_, tensors_.problem(), queries_);
   input_digests_ = tensors_.digests(tensors_.inputs());
-  if (expected_.empty()) compute_reference();
+  if (tensors_.layer() != nullptr) {
+    // Some implementations launch while they prepare, before the layer has given them anything to read.
+    draw_inputs(session_.device, tensors_.problem(), recipe_, seed_);
+  } else if (expected_.empty()) {
+    expected_ = compute_reference();
+  }
 }
 
 void Trial::redraw() const {
-  draw_inputs(session_.device, tensors_.problem(), recipe_, seed_);
+  if (const Layer* layer = tensors_.layer()) {
+    layer->draw_inputs(seed_);
+  } else {
+    draw_inputs(session_.device, tensors_.problem(), recipe_, seed_);
+  }
 }
 
-void Trial::compute_reference() {
+std::vector<ExpectedRows> Trial::compute_reference() const {
   const Problem& problem = tensors_.problem();
   QueryReference by_query = session_.device.reference_query_rows(problem, queries_);
   if (!recipe_.expected_o.empty()) {
@@ -61,10 +70,7 @@ void Trial::compute_reference() {
       by_query.o[i] = recipe_.expected_o[queries_[i / problem.head_dim].token];
     }
   }
-  if (!problem.has_backward()) {
-    expected_ = {{queries_, std::move(by_query.o)}};
-    return;
-  }
+  if (!problem.has_backward()) return {{queries_, std::move(by_query.o)}};
   ExpectedRows d_k;
   ExpectedRows d_v;
   for (const KeySample& sample : sample_keys(spec_, sample_size(session_.mode).kv_heads, seed_)) {
@@ -74,24 +80,36 @@ void Trial::compute_reference() {
     append(d_k, sample, by_key.d_k);
     append(d_v, sample, by_key.d_v);
   }
-  expected_ = {{queries_, std::move(by_query.o)}, {queries_, std::move(by_query.d_q)}, d_k, d_v};
+  return {{queries_, std::move(by_query.o)}, {queries_, std::move(by_query.d_q)}, d_k, d_v};
 }
 
 double Trial::judge(bool materialised) const {
   require_inputs_intact();
-  double worst_error = 0;
+  const bool in_layer = tensors_.layer() != nullptr;
+  if (in_layer) require_layer_repeats();
+  const std::vector<ExpectedRows> expected = in_layer ? compute_reference() : expected_;
+
   std::string failures;
-  for (size_t i = 0; i < expected_.size(); ++i) {
-    const Tensor& output = tensors_.outputs()[i];
+  const auto report = [&](std::string_view name, const std::string& failure) {
+    if (!failure.empty()) failures += fmt::format("{}{}: {}", failures.empty() ? "" : "\n", name, failure);
+  };
+  for (const Tensor& output : tensors_.outputs()) {
+    if (!output.buffer.guards_intact()) report(output.name, "memory next to it was overwritten");
+  }
+  double worst_error = 0;
+  const std::vector<NamedView> results = attention_results(tensors_.problem());
+  for (size_t i = 0; i < results.size(); ++i) {
+    const auto& [name, view] = results[i];
+    report(name, describe_non_finite(view));
     const double limit = error_limit(tensors_.problem(), materialised) * (i == 0 ? 1 : kGradientSlack);
     const Comparison comparison =
-        compare_rows(expected_[i], session_.device.gather_rows(output.view, expected_[i].rows), limit);
+        compare_rows(expected[i], session_.device.gather_rows(view, expected[i].rows), limit);
     worst_error = std::max(worst_error, comparison.rel_error);
-    const std::string overrun = output.buffer.guards_intact() ? "" : "memory next to it was overwritten";
-    for (const std::string& failure : {overrun, describe_non_finite(output), comparison.failure}) {
-      if (!failure.empty())
-        failures += fmt::format("{}{}: {}", failures.empty() ? "" : "\n", output.name, failure);
-    }
+    report(name, comparison.failure);
+  }
+  // A NaN spreads through the rest of the layer, so only the first failure says anything.
+  for (const Tensor& output : tensors_.outputs()) {
+    if (in_layer && failures.empty()) report(output.name, describe_non_finite(output.view));
   }
   if (!failures.empty()) throw WrongResult(failures);
   return worst_error;
@@ -106,8 +124,19 @@ void Trial::require_inputs_intact() const {
   }
 }
 
-std::string Trial::describe_non_finite(const Tensor& output) const {
-  const TensorView& view = output.view;
+// The attention's inputs are among the layer's outputs. Computing those again shows whether it changed them.
+void Trial::require_layer_repeats() const {
+  const std::vector<uint64_t> left = tensors_.digests(tensors_.outputs());
+  tensors_.layer()->run_around_attention();
+  const std::vector<uint64_t> again = tensors_.digests(tensors_.outputs());
+  for (size_t i = 0; i < left.size(); ++i) {
+    if (left[i] != again[i]) {
+      throw WrongResult(fmt::format("the layer's {} was overwritten", tensors_.outputs()[i].name));
+    }
+  }
+}
+
+std::string Trial::describe_non_finite(const TensorView& view) const {
   const std::optional<uint64_t> index = session_.device.find_non_finite(view);
   if (!index) return {};
   const int64_t column = static_cast<int64_t>(*index) % view.head_dim;

@@ -18,7 +18,8 @@ class Trial {
   Trial(const Session& session, const Case& spec, const CaseTensors& tensors, InputRecipe recipe,
         uint64_t number);
 
-  // Puts the values into the input tensors. The first call also computes the reference.
+  // Puts the values into the input tensors. The first call also computes the reference, except in
+  // a layer: there dO depends on the implementation, so each judgement has a reference of its own.
   void load();
   // Enqueues the same values again. For recipes that are only drawn.
   void redraw() const;
@@ -29,9 +30,10 @@ class Trial {
   std::string_view name() const { return recipe_.name; }
 
  private:
-  void compute_reference();
+  std::vector<ExpectedRows> compute_reference() const;
   void require_inputs_intact() const;
-  std::string describe_non_finite(const Tensor& output) const;
+  void require_layer_repeats() const;
+  std::string describe_non_finite(const TensorView& view) const;
 
   const Session& session_;
   const Case& spec_;
@@ -40,7 +42,7 @@ class Trial {
   uint64_t seed_;
   std::vector<RowIndex> queries_;
   std::vector<uint64_t> input_digests_;
-  std::vector<ExpectedRows> expected_;  // one for each output tensor
+  std::vector<ExpectedRows> expected_;  // one for each of the attention's results
 };
 
 }  // namespace attnbench

@@ -65,7 +65,8 @@ std::vector<Option> report_options() {
       output_option("Write to FILE, whose extension gives the default format"),
       {"baseline", kOne, "IMPL", "Give speed-ups over this implementation [the run's]"},
       {"stat", kOne, "STAT", "The time to quote: median or min [median]"},
-      {"charts", kOne, "LIST", "For html and svg, any of time, tflops, speedup, memory and roofline [all]"},
+      {"charts", kOne, "LIST",
+       "For html and svg, any of time, samples, tflops, speedup, memory and roofline [all]"},
       {"brief", kSwitch, "", "For table and md, leave out the IO model and the summary"}};
   append(options, slicing_options());
   return options;

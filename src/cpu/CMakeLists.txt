@@ -1,6 +1,7 @@
 attnbench_library(
   attnbench_cpu
   SOURCES cpu_device.cpp
+          layer_operations.cpp
           machine.cpp
           materialised.cpp
           reference.cpp

@@ -8,6 +8,7 @@
 #include <numbers>
 
 #include "cpu/implementations.hpp"
+#include "cpu/layer_operations.hpp"
 #include "cpu/machine.hpp"
 #include "cpu/reference.hpp"
 #include "cpu/rows.hpp"
@@ -55,6 +56,10 @@ void CpuDevice::describe(Environment& environment, std::span<const attnbench_dty
 std::unique_ptr<Implementation> CpuDevice::implementation(const std::string& name) {
   if (name == "naive") return cpu::make_materialised();
   return name == "fused" ? cpu::make_tiled() : nullptr;
+}
+
+std::unique_ptr<LayerOperations> CpuDevice::layer_operations() {
+  return cpu::make_layer_operations();
 }
 
 size_t CpuDevice::free_bytes() const {

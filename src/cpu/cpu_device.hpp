@@ -16,6 +16,7 @@ class CpuDevice : public Device {
   DeviceHandle handle() const override { return {.kind = ATTNBENCH_CPU}; }
   void describe(Environment& environment, std::span<const attnbench_dtype> ceiling_dtypes) override;
   std::unique_ptr<Implementation> implementation(const std::string& name) override;
+  std::unique_ptr<LayerOperations> layer_operations() override;
 
   void* allocate(size_t bytes) override;
   void deallocate(void* data) noexcept override;

@@ -8,6 +8,7 @@
 #include "cuda/ceilings.hpp"
 #include "cuda/cuda_device.hpp"
 #include "cuda/fused.hpp"
+#include "cuda/layer_operations.hpp"
 #include "cuda/naive.hpp"
 #include "cuda/versions.hpp"
 #include "results/environment.hpp"
@@ -65,6 +66,10 @@ void Gpu::describe(Environment& environment, std::span<const attnbench_dtype> ce
 
 std::unique_ptr<Implementation> Gpu::implementation(const std::string& name) {
   return name == "naive" ? make_naive(blas()) : make_fused(name, stream());
+}
+
+std::unique_ptr<LayerOperations> Gpu::layer_operations() {
+  return make_layer_operations(blas());
 }
 
 void* Gpu::allocate(size_t bytes) {

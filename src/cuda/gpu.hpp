@@ -25,6 +25,7 @@ class Gpu final : public Device {
   DeviceHandle handle() const override { return {ATTNBENCH_CUDA, index_, stream_.get()}; }
   void describe(Environment& environment, std::span<const attnbench_dtype> ceiling_dtypes) override;
   std::unique_ptr<Implementation> implementation(const std::string& name) override;
+  std::unique_ptr<LayerOperations> layer_operations() override;
 
   void* allocate(size_t bytes) override;
   void deallocate(void* data) noexcept override { cudaFree(data); }

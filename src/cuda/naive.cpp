@@ -21,10 +21,6 @@ kernels::ScoreShape score_shape(const Problem& problem) {
           .window = problem.window};
 }
 
-void launch_all(const std::vector<Stage>& stages) {
-  for (const Stage& stage : stages) stage.launch();
-}
-
 class NaivePlan final : public Plan {
  public:
   NaivePlan(const Blas& blas, const Problem& problem)
@@ -53,11 +49,7 @@ class NaivePlan final : public Plan {
   size_t own_bytes() const override { return pointer_bytes_; }
   std::string variant() const override { return pointer_bytes_ == 0 ? "cublas-strided" : "cublas-pointers"; }
 
-  std::vector<Stage> stages() override {
-    std::vector<Stage> timed = problem_.pass == ATTNBENCH_BWD ? std::vector<Stage>() : forward_;
-    timed.insert(timed.end(), backward_.begin(), backward_.end());
-    return timed;
-  }
+  std::vector<Stage> stages() override { return stages_of_pass(problem_.pass, forward_, backward_); }
 
  private:
   Launch gemm(const Product& product) {

@@ -44,6 +44,9 @@ void require_features(const attnbench_plugin& plugin, const Problem& problem, at
   if (problem.has_backward() && plugin.backward == nullptr) {
     throw UnsupportedError("the plug-in has no backward pass");
   }
+  if (problem.layer && plugin.collect != nullptr && plugin.deliver == nullptr) {
+    throw UnsupportedError("the plug-in allocates its own results, and has no deliver callback for a layer");
+  }
 }
 
 attnbench_problem to_abi(const Problem& problem) {
@@ -115,6 +118,7 @@ class PluginPlan final : public Plan {
   void forward() override { invoke(plugin_.forward, "forward"); }
   void backward() override { invoke(plugin_.backward, "backward"); }
   void collect() override { invoke(plugin_.collect, "collect"); }
+  void deliver() override { invoke(plugin_.deliver, "deliver"); }
 
   size_t own_bytes() const override { return std::min(call_.own_bytes, kMaxBytes); }
   bool owns_results() const override { return plugin_.collect != nullptr; }

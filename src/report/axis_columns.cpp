@@ -28,7 +28,7 @@ void extend_phrase(std::string& phrase, const std::string& item) {
 
 bool is_in_table_title(const Axis& axis) {
   return axis.name == "dtype" || axis.name == "causal" || axis.name == "causal_align" ||
-         axis.name == "window" || axis.name == "pass" || axis.name == "dropout";
+         axis.name == "window" || axis.name == "pass" || axis.name == "dropout" || axis.name == "scope";
 }
 
 std::string table_title(const Case& spec) {
@@ -41,7 +41,8 @@ std::string table_title(const Case& spec) {
   if (mask.empty()) mask = "no mask";
   if (spec.lengths != Label::kNone) extend_phrase(mask, "packed");
   if (spec.dropout > 0) extend_phrase(mask, fmt::format("dropout {}", spec.dropout));
-  return fmt::format("{}, {}, {}", to_string(spec.dtype), mask, to_string(spec.pass));
+  return fmt::format("{}{}, {}, {}", spec.scope == Scope::kLayer ? "layer, " : "", to_string(spec.dtype),
+                     mask, to_string(spec.pass));
 }
 
 std::vector<std::vector<std::size_t>> split_into_tables(std::span<const PlannedCase> cases) {

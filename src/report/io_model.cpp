@@ -12,6 +12,10 @@ constexpr double kScoreTripsForward = 4;
 // P is read for dV; dP is written; the softmax's gradient reads both and writes dS, which dQ and dK read.
 constexpr double kScoreTripsBackward = 7;
 
+double over_pass(const Case& spec, double forward, double backward) {
+  return (spec.pass == Pass::kBwd ? 0 : forward) + (has_backward(spec) ? backward : 0);
+}
+
 double tensor_bytes(const Case& spec, std::int64_t heads, std::int64_t tokens) {
   return static_cast<double>(spec.batch * heads * tokens * spec.head_dim * element_bytes(spec.dtype));
 }
@@ -19,6 +23,22 @@ double tensor_bytes(const Case& spec, std::int64_t heads, std::int64_t tokens) {
 double score_bytes(const Case& spec, Scores scores) {
   if (scores == Scores::kOnChip) return 0;
   return static_cast<double>(spec.batch * spec.heads) * score_bytes_per_head(spec);
+}
+
+// What a layer's other kernels move: each reads its operands and writes its result once.
+double traffic_around_attention(const Case& spec) {
+  if (spec.scope != Scope::kLayer) return 0;
+  const LayerShape shape = layer_shape(spec);
+  // A projection moves its weight, its input and its output. Its two gradients each do the same.
+  const auto tokens = static_cast<double>(shape.tokens);
+  const double hidden = tokens * static_cast<double>(shape.hidden);
+  const double mlp = tokens * static_cast<double>(shape.mlp_width());
+  const double projections = static_cast<double>(shape.weight_count()) + 5 * hidden + 2 * mlp +
+                             tokens * static_cast<double>(shape.qkv_width);
+  // Forward: two norms of 2 tensors, two residuals of 3, GELU of 2. Backward: two norms of 4, GELU of 3.
+  const double forward = projections + 10 * hidden + 2 * mlp;
+  const double backward = 2 * projections + 8 * hidden + 3 * mlp;
+  return over_pass(spec, forward, backward) * static_cast<double>(shape.element_bytes);
 }
 
 // A fused kernel need not read the keys that no query sees.
@@ -50,7 +70,7 @@ double modelled_traffic_bytes(const Case& spec, Scores scores) {
   const double forward = 2 * query + 2 * key_read + kScoreTripsForward * score_bytes(spec, scores);
   const double backward =
       4 * query + 2 * key_read + 2 * key + kScoreTripsBackward * score_bytes(spec, scores);
-  return (spec.pass == Pass::kBwd ? 0 : forward) + (has_backward(spec) ? backward : 0);
+  return over_pass(spec, forward, backward) + traffic_around_attention(spec);
 }
 
 double arithmetic_intensity(const Case& spec, Scores scores) {
@@ -58,6 +78,11 @@ double arithmetic_intensity(const Case& spec, Scores scores) {
 }
 
 double modelled_footprint_bytes(const Case& spec, Scores scores) {
+  if (spec.scope == Scope::kLayer) {
+    const LayerShape shape = layer_shape(spec);
+    return static_cast<double>(shape.input_bytes() + shape.output_bytes()) +
+           (has_backward(spec) ? 2 : 1) * score_bytes(spec, scores);
+  }
   const double key = tensor_bytes(spec, spec.kv_heads, spec.seq_kv);
   const double dense = 2 * tensor_bytes(spec, spec.heads, spec.seq) + 2 * key + score_bytes(spec, scores);
   const double v_gaps = static_cast<double>(spec.v_stride_mult - 1) * key;

@@ -8,6 +8,7 @@
 
 #include "results/environment.hpp"
 #include "spec/case.hpp"
+#include "spec/layer_shape.hpp"
 
 namespace attnbench {
 

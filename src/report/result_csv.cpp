@@ -43,6 +43,9 @@ void add_measurements(Record& record, const Reading& reading) {
   record.add_banded("ms", reading.ms);
   record.add_banded("speedup", reading.speedup);
   record.add_number("tflops", ok, reading.ms ? tflops(reading.row->spec, reading.ms->value) : 0);
+  const Case& spec = reading.row->spec;
+  record.add_number("samples_per_second", ok && spec.scope == Scope::kLayer,
+                    reading.ms ? samples_per_second(spec, reading.ms->value) : 0);
   record.add_whole("peak_bytes", ok, static_cast<double>(timed.peak_bytes));
   record.add_number("rel_error", ok, timed.rel_error);
   record.add_whole("samples", ok, static_cast<double>(timed.samples_ms.size()));

@@ -38,6 +38,10 @@ Cell untimed_cell(const Outcome& outcome) {
   return cell;
 }
 
+double rate_of(const Case& spec, double ms) {
+  return spec.scope == Scope::kLayer ? samples_per_second(spec, ms) : tflops(spec, ms);
+}
+
 Cells time_cells(const Reading* reading) {
   if (reading == nullptr) return {{"not run", Tone::kFaint, kTimeColumns}};
   const Row& row = *reading->row;
@@ -45,7 +49,7 @@ Cells time_cells(const Reading* reading) {
   const auto& [ms, band] = *reading->ms;
   return {has_caveat(row) ? Cell{"!" + format_figure(ms), Tone::kWarning} : Cell{format_figure(ms)},
           {band ? format_figure(band->low) + "/" + format_figure(band->high) : "-", Tone::kFaint},
-          {format_figure(tflops(row.spec, ms))},
+          {format_figure(rate_of(row.spec, ms))},
           {format_size(static_cast<double>(row.timed()->peak_bytes))}};
 }
 
@@ -53,9 +57,13 @@ Cell speedup_or_dash(const Reading* reading) {
   return reading != nullptr && reading->speedup ? speedup_cell(*reading->speedup) : Cell{"-", Tone::kFaint};
 }
 
-std::vector<Column> figure_columns(const View& view, const std::string& group, bool with_speedup) {
-  std::vector<Column> columns = {
-      {view.statistic == Statistic::kMin ? "min ms" : "ms"}, {"p10/p90"}, {"TFLOP/s"}, {"peak"}};
+std::vector<Column> figure_columns(const View& view, const Sheet& sheet, const std::string& group,
+                                   bool with_speedup) {
+  const bool of_layers = sheet.cases.front().planned.spec.scope == Scope::kLayer;
+  std::vector<Column> columns = {{view.statistic == Statistic::kMin ? "min ms" : "ms"},
+                                 {"p10/p90"},
+                                 {of_layers ? "samples/s" : "TFLOP/s"},
+                                 {"peak"}};
   if (with_speedup) columns.push_back({"speed-up p10/p90"});
   for (Column& column : columns) column.group = group;
   return columns;
@@ -63,7 +71,7 @@ std::vector<Column> figure_columns(const View& view, const std::string& group, b
 
 void fill_side_by_side(Section& section, const View& view, const Sheet& sheet, const AxisColumns& axes) {
   for (const std::string& impl : view.impls)
-    append(section.columns, figure_columns(view, impl, impl != view.baseline));
+    append(section.columns, figure_columns(view, sheet, impl, impl != view.baseline));
   for (const CaseView& c : sheet.cases) {
     Cells& cells = section.rows.emplace_back(axes.cells(c.planned));
     for (const std::string& impl : view.impls) {
@@ -77,7 +85,7 @@ void fill_side_by_side(Section& section, const View& view, const Sheet& sheet, c
 void fill_stacked(Section& section, const View& view, const Sheet& sheet, const AxisColumns& axes,
                   bool with_variants) {
   section.columns.push_back({"impl", Align::kLeft});
-  append(section.columns, figure_columns(view, "", true));
+  append(section.columns, figure_columns(view, sheet, "", true));
   if (with_variants) section.columns.push_back({"kernel", Align::kLeft});
   for (const CaseView& c : sheet.cases) {
     for (const Reading& reading : c.readings) {

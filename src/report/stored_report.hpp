@@ -12,8 +12,8 @@ namespace attnbench {
 
 struct ReportOptions {
   ViewOptions view{};
-  std::vector<ChartKind> charts = {ChartKind::kTime, ChartKind::kTflops, ChartKind::kSpeedup,
-                                   ChartKind::kMemory, ChartKind::kRoofline};
+  std::vector<ChartKind> charts = {ChartKind::kTime,    ChartKind::kSamples, ChartKind::kTflops,
+                                   ChartKind::kSpeedup, ChartKind::kMemory,  ChartKind::kRoofline};
   bool brief = false;  // in table and md, only what `run` prints
 };
 

@@ -42,7 +42,7 @@ struct CaseView {
   [[nodiscard]] const Reading* find(std::string_view impl) const;
 };
 
-// The cases of one dtype, mask and pass.
+// The cases of one scope, dtype, mask and pass.
 struct Sheet {
   std::string title;
   std::vector<CaseView> cases{};

@@ -5,6 +5,7 @@
 #include "results/json.hpp"
 #include "results/json_fields.hpp"
 #include "results/ratio.hpp"
+#include "spec/layer_shape.hpp"
 #include "spec/text.hpp"
 
 namespace attnbench {
@@ -45,12 +46,13 @@ Json band_to_json(const Summary& summary) {
   return {{"median", summary.median}, {"p10", summary.p10}, {"p90", summary.p90}};
 }
 
-void write_timed(Json& json, const Timed& timed, const Timed* baseline) {
+void write_timed(Json& json, const Case& spec, const Timed& timed, const Timed* baseline) {
   const Summary ms = summarize(timed.samples_ms);
   json["peak_bytes"] = timed.peak_bytes;
   json["ms"] = band_to_json(ms);
   json["ms"]["min"] = ms.min;
   json["ms"]["mean"] = ms.mean;
+  if (spec.scope == Scope::kLayer) json["samples_per_second"] = samples_per_second(spec, ms.median);
   if (baseline != nullptr) json["speedup"] = band_to_json(summarize_ratio(*baseline, timed));
   json["rel_error"] = timed.rel_error;
   json["interleaved"] = timed.interleaved;
@@ -128,7 +130,7 @@ Json row_to_json(const Row& row, const Timed* baseline) {
   if (!row.variant.empty()) json["variant"] = row.variant;
   if (!row.note.empty()) json["note"] = row.note;
   if (const Timed* timed = row.timed()) {
-    write_timed(json, *timed, baseline);
+    write_timed(json, row.spec, *timed, baseline);
   } else {
     json["reason"] = reason_of(row.outcome);
   }

@@ -1,8 +1,8 @@
 # Cases and settings, which the worker needs too.
 attnbench_library(
   attnbench_spec
-  SOURCES axes.cpp bit_matrix.cpp case.cpp filter.cpp impls.cpp json.cpp label.cpp lengths.cpp mask_file.cpp
-          masks.cpp pattern.cpp settings.cpp text.cpp
+  SOURCES axes.cpp bit_matrix.cpp case.cpp filter.cpp impls.cpp json.cpp label.cpp layer_shape.cpp lengths.cpp
+          mask_file.cpp masks.cpp pattern.cpp settings.cpp text.cpp
   LIBRARIES fmt::fmt nlohmann_json::nlohmann_json)
 
 # Spec files and flags to cases. Kept apart, so that the worker does not link yaml-cpp.

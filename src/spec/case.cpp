@@ -7,6 +7,7 @@
 
 #include "spec/axes.hpp"
 #include "spec/input_error.hpp"
+#include "spec/layer_shape.hpp"
 
 namespace attnbench {
 namespace {
@@ -80,6 +81,10 @@ Case canonical(Case c) {
   if (c.dropout < kLeastDropout) c.dropout = 0;
   if (c.seq == c.seq_kv || (!c.causal && c.window == 0)) c.causal_align = CausalAlign::kBottomRight;
   if (!has_backward(c)) c.deterministic = false;
+  if (c.scope == Scope::kLayer) {  // the QKV projection fixes the strides
+    c.layout = Layout::kBshd;
+    c.v_stride_mult = 1;
+  }
   return c;
 }
 
@@ -100,6 +105,7 @@ void validate(const Case& c) {
   if (overflows(c) || overflows(padded(c))) {
     throw InputError(fmt::format("too large, its sizes would overflow: {}", describe(c)));
   }
+  if (c.scope == Scope::kLayer) validate_layer(c);
 }
 
 KeyRange visible_keys(const Case& c, std::int64_t query) {
@@ -115,7 +121,8 @@ std::int64_t visible_pairs(const Case& c) {
 double flops(const Case& c) {
   // Per pair and channel: two products forward and five backward, at two FLOPs each.
   const std::int64_t per_channel = (c.pass == Pass::kBwd ? 0 : 4) + (has_backward(c) ? 10 : 0);
-  return product({per_channel, c.head_dim, visible_pairs(c), c.batch, c.heads});
+  const double attention = product({per_channel, c.head_dim, visible_pairs(c), c.batch, c.heads});
+  return c.scope == Scope::kLayer ? attention + layer_gemm_flops(c) : attention;
 }
 
 std::string describe(const Case& c) {

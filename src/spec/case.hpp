@@ -111,7 +111,7 @@ KeyRange visible_keys(const Case& c, std::int64_t query);
 // Visible query-key pairs of one head of one batch, in constant time.
 std::int64_t visible_pairs(const Case& c);
 
-// Over all heads and batches, for the case's pass. Exact below 2^53.
+// Over all heads and batches, for the case's pass and scope. Exact below 2^53.
 double flops(const Case& c);
 
 // One line for messages: "batch 2, heads 8, seq 129, head_dim 64, f16, causal".

@@ -137,5 +137,5 @@ class Plugin(Structure):
         ("features", c_uint64),
         *_fields(c_char_p, "name version"),
         ("user", c_void_p),
-        *_fields(Callback, "plan prepare forward backward collect release"),
+        *_fields(Callback, "plan prepare forward backward collect release deliver"),
     )

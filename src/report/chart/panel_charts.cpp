@@ -98,12 +98,17 @@ std::optional<ChartPoint> banded_point(const std::optional<Banded>& figure, std:
       .y = figure->value, .band = figure->band, .tooltip = format_figure(figure->value) + std::string(unit)};
 }
 
-std::optional<ChartPoint> tflops_point(const Reading& reading) {
+std::optional<ChartPoint> rate_point(const Reading& reading, double (*rate_of)(const Case&, double ms),
+                                     std::string_view unit) {
   if (!reading.ms) return std::nullopt;
   const Case& spec = reading.row->spec;
-  Banded rate{tflops(spec, reading.ms->value)};
-  if (const auto& band = reading.ms->band) rate.band = {tflops(spec, band->high), tflops(spec, band->low)};
-  return banded_point(rate, " TFLOP/s");
+  Banded rate{rate_of(spec, reading.ms->value)};
+  if (const auto& band = reading.ms->band) rate.band = {rate_of(spec, band->high), rate_of(spec, band->low)};
+  return banded_point(rate, unit);
+}
+
+std::optional<ChartPoint> tflops_point(const Reading& reading) {
+  return rate_point(reading, tflops, " TFLOP/s");
 }
 
 std::optional<ChartPoint> byte_point(std::int64_t bytes, std::string_view prefix) {
@@ -132,6 +137,15 @@ Chart time_chart(const Panel& panel) {
   Chart chart =
       start_chart(panel, panel.view.statistic == Statistic::kMin ? "Minimum time in ms" : "Time in ms",
                   [](const Reading& reading) { return banded_point(reading.ms, " ms"); });
+  chart.y = decade_scale(y_values(chart));
+  add_legend(chart, panel);
+  return chart;
+}
+
+Chart samples_chart(const Panel& panel) {
+  Chart chart = start_chart(panel, "Samples/s", [](const Reading& reading) {
+    return rate_point(reading, samples_per_second, " samples/s");
+  });
   chart.y = decade_scale(y_values(chart));
   add_legend(chart, panel);
   return chart;

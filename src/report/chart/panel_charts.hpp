@@ -1,4 +1,4 @@
-// The five charts.
+// The charts.
 #pragma once
 
 #include <span>
@@ -18,6 +18,7 @@ struct Panel {
 };
 
 Chart time_chart(const Panel& panel);
+Chart samples_chart(const Panel& panel);
 Chart tflops_chart(const Panel& panel);
 Chart speedup_chart(const Panel& panel);
 Chart memory_chart(const Panel& panel);

@@ -14,7 +14,7 @@ constexpr std::size_t kMostLines = 10;
 
 Chart make_chart(const Panel& panel, ChartKind kind) {
   static constexpr std::array<Chart (*)(const Panel&), kChartNames.size()> kMakers = {
-      time_chart, tflops_chart, speedup_chart, memory_chart, roofline_chart};
+      time_chart, samples_chart, tflops_chart, speedup_chart, memory_chart, roofline_chart};
   return kMakers.at(static_cast<std::size_t>(kind))(panel);
 }
 
@@ -31,6 +31,7 @@ std::vector<Chart> ChartMaker::charts_of(const Sheet& sheet) {
     const std::size_t panels_left = (rest.size() + most - 1) / most;
     const Panel panel{*view_, sheet, all, rest.first((rest.size() + panels_left - 1) / panels_left)};
     for (const ChartKind kind : kinds_) {
+      if (kind == ChartKind::kSamples && sheet.cases.front().planned.spec.scope != Scope::kLayer) continue;
       if (Chart chart = make_chart(panel, kind); !chart.traces.empty()) charts.push_back(std::move(chart));
       ++made_count_;
     }

@@ -12,11 +12,11 @@
 
 namespace attnbench {
 
-enum class ChartKind : std::uint8_t { kTime, kTflops, kSpeedup, kMemory, kRoofline };
+enum class ChartKind : std::uint8_t { kTime, kSamples, kTflops, kSpeedup, kMemory, kRoofline };
 
 // In the order of ChartKind.
-inline constexpr std::array<std::string_view, 5> kChartNames = {"time", "tflops", "speedup", "memory",
-                                                                "roofline"};
+inline constexpr std::array<std::string_view, 6> kChartNames = {"time",    "samples", "tflops",
+                                                                "speedup", "memory",  "roofline"};
 
 // Draws a view's sheets one after another, up to a number of charts that a browser can still show.
 class ChartMaker {

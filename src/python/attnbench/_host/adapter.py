@@ -54,6 +54,7 @@ class Adapter:
             backward=self._method(Runner.backward),
             collect=self._method(Runner.collect),
             release=self._callback(self._release),
+            deliver=self._method(Runner.deliver),
         )
 
     def _plan(self, call: _abi.Call) -> None:

@@ -91,10 +91,17 @@ class Runner:
         self._results.update(zip(("d_q", "d_k", "d_v"), gradients, strict=True))
 
     def collect(self) -> None:
-        with torch.inference_mode():
-            for name, result in self._results.items():
-                self._tensors[name].copy_(result)
+        self._copy_out(self._results)
         self._discard()
+
+    def deliver(self) -> None:
+        gradients = {name: result for name, result in self._results.items() if name != "o"}
+        self._copy_out(gradients or self._results)
+
+    def _copy_out(self, results: dict[str, torch.Tensor]) -> None:
+        with torch.inference_mode():
+            for name, result in results.items():
+                self._tensors[name].copy_(result)
 
     def _inputs(self) -> list[torch.Tensor]:
         return [self._tensors[name] for name in "qkv"]

@@ -1,0 +1,11 @@
+#pragma once
+
+#include <memory>
+
+#include "bench/layer/operations.hpp"
+
+namespace attnbench::cpu {
+
+std::unique_ptr<LayerOperations> make_layer_operations();
+
+}  // namespace attnbench::cpu

@@ -1,0 +1,58 @@
+// layer_dump cpu|cuda IMPL CASE_JSON FOLDER
+// Runs the layer's passes, and writes each of its tensors to FOLDER/NAME as row-major f32.
+#include <filesystem>
+#include <fstream>
+#include <iostream>
+#include <nlohmann/json.hpp>
+
+#include "bench/layer/layer_plan.hpp"
+#include "bench/tensors.hpp"
+#include "spec/json.hpp"
+#include "worker/devices.hpp"
+
+namespace attnbench {
+namespace {
+
+void write_tensor(Device& device, const Tensor& tensor, const std::filesystem::path& folder) {
+  std::vector<RowIndex> rows;
+  for (int64_t row = 0; row < row_count(tensor.view); ++row) rows.push_back(row_at(tensor.view, row));
+  const std::vector<float> values = device.gather_rows(tensor.view, rows);
+  std::ofstream file(folder / tensor.name, std::ios::binary);
+  file.exceptions(std::ios::failbit | std::ios::badbit);
+  file.write(reinterpret_cast<const char*>(values.data()), std::ssize(values) * sizeof(float));
+}
+
+void dump(Device& device, const std::string& impl, const Case& spec, const std::filesystem::path& folder) {
+  const CaseTensors tensors(device, lay_out(spec));
+  const Problem& problem = tensors.problem();
+  const std::unique_ptr<Implementation> attention = device.implementation(impl);
+  const std::unique_ptr<Plan> plan = wrap_in_layer(attention->plan(problem), *tensors.layer(), problem);
+  const SharedWorkspace workspace(device, plan->needs());
+  plan->prepare(workspace.share(plan->needs()));
+  tensors.layer()->draw_inputs(0);
+  for (const Tensor& output : tensors.outputs()) output.buffer.poison();
+
+  plan->forward();
+  if (problem.has_backward()) plan->backward();
+  // As under the timer, which repeats it after one forward pass.
+  if (problem.pass == ATTNBENCH_BWD) plan->backward();
+  device.synchronize();
+  for (const Tensor& input : tensors.inputs()) write_tensor(device, input, folder);
+  for (const Tensor& output : tensors.outputs()) write_tensor(device, output, folder);
+}
+
+}  // namespace
+}  // namespace attnbench
+
+int main(int argc, char** argv) {
+  using namespace attnbench;
+  try {
+    const std::vector<std::string> words(argv + 1, argv + argc);
+    const auto device = open_device({.kind = words.at(0) == "cpu" ? DeviceKind::kCpu : DeviceKind::kCuda});
+    dump(*device, words.at(1), case_from_json(Json::parse(words.at(2))), words.at(3));
+    return 0;
+  } catch (const std::exception& error) {
+    std::cerr << error.what() << '\n';
+    return 1;
+  }
+}
