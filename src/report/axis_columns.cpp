@@ -3,7 +3,6 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <map>
 
 namespace attnbench {
 namespace {
@@ -17,18 +16,6 @@ const Axis* leader_of(const Axis& axis) {
 bool has_no_effect(const Axis& axis, const Case& spec) {
   if (axis.name == "deterministic") return !has_backward(spec);
   return axis.is_quiet && axis.get(spec) == axis.get(Case{});
-}
-
-}  // namespace
-
-void extend_phrase(std::string& phrase, const std::string& item) {
-  if (!phrase.empty()) phrase += ", ";
-  phrase += item;
-}
-
-bool is_in_table_title(const Axis& axis) {
-  return axis.name == "dtype" || axis.name == "causal" || axis.name == "causal_align" ||
-         axis.name == "window" || axis.name == "pass" || axis.name == "dropout" || axis.name == "scope";
 }
 
 std::string table_title(const Case& spec) {
@@ -45,14 +32,21 @@ std::string table_title(const Case& spec) {
                      mask, to_string(spec.pass));
 }
 
-std::vector<std::vector<std::size_t>> split_into_tables(std::span<const PlannedCase> cases) {
-  std::vector<std::vector<std::size_t>> tables;
-  std::map<std::string, std::size_t> table_by_title;
-  for (std::size_t i = 0; i < cases.size(); ++i) {
-    const auto [entry, is_new] = table_by_title.try_emplace(table_title(cases[i].spec), tables.size());
-    if (is_new) tables.emplace_back();
-    tables[entry->second].push_back(i);
-  }
+}  // namespace
+
+void extend_phrase(std::string& phrase, const std::string& item) {
+  if (!phrase.empty() && !item.empty()) phrase += ", ";
+  phrase += item;
+}
+
+bool is_in_table_title(const Axis& axis) {
+  return axis.name == "dtype" || axis.name == "causal" || axis.name == "causal_align" ||
+         axis.name == "window" || axis.name == "pass" || axis.name == "dropout" || axis.name == "scope";
+}
+
+OrderedMap<std::string, std::vector<std::size_t>> split_into_tables(std::span<const PlannedCase> cases) {
+  OrderedMap<std::string, std::vector<std::size_t>> tables;
+  for (std::size_t i = 0; i < cases.size(); ++i) tables[table_title(cases[i].spec)].push_back(i);
   return tables;
 }
 

@@ -6,16 +6,15 @@
 #include <vector>
 
 #include "report/document.hpp"
+#include "report/ordered_map.hpp"
 #include "spec/axes.hpp"
 
 namespace attnbench {
 
-// "f16, causal, fwd". The cases of one table are those with the same title.
-std::string table_title(const Case& spec);
-bool is_in_table_title(const Axis& axis);
+// One table for each dtype, mask and pass: its title, such as "f16, causal, fwd", and its cases' positions.
+OrderedMap<std::string, std::vector<std::size_t>> split_into_tables(std::span<const PlannedCase> cases);
 
-// The positions of each table's cases, with tables and cases in the order that they first appear.
-std::vector<std::vector<std::size_t>> split_into_tables(std::span<const PlannedCase> cases);
+bool is_in_table_title(const Axis& axis);
 
 class AxisColumns {
  public:
@@ -28,7 +27,7 @@ class AxisColumns {
   // The columns as a phrase: "seq 128, head_dim 64".
   [[nodiscard]] std::string label(const PlannedCase& planned) const;
 
-  // The axes that are not columns, as a phrase. The second form leaves out those in table_title.
+  // The axes that are not columns, as a phrase. The second form leaves out those in a table's title.
   [[nodiscard]] const std::string& constants() const { return constants_; }
   [[nodiscard]] const std::string& constants_outside_title() const { return constants_outside_title_; }
 

@@ -3,9 +3,9 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <map>
 
 #include "report/figures.hpp"
+#include "report/ordered_map.hpp"
 #include "report/series.hpp"
 
 namespace attnbench {
@@ -17,7 +17,6 @@ bool is_oom(const Row* row) {
 
 // How one implementation fares as the length rises.
 struct Standing {
-  std::string_view impl;
   const CaseView* wins_from = nullptr;  // it wins here, and at every longer length that was judged
   bool ever_wins = false;
   double best_speedup = 0;
@@ -31,16 +30,13 @@ struct Standing {
   }
 };
 
-std::vector<Standing> standings_in(const Series& series, std::string_view baseline) {
-  std::vector<Standing> standings;
-  std::map<std::string_view, std::size_t> positions;
+OrderedMap<std::string, Standing> standings_in(const Series& series, std::string_view baseline) {
+  OrderedMap<std::string, Standing> standings;
   for (const CaseView* c : series.cases) {
     for (const Reading& reading : c->readings) {
       const bool is_judged = reading.speedup || (reading.ms && is_oom(c->baseline));
       if (!is_judged || reading.row->impl == baseline) continue;
-      const auto [entry, is_new] = positions.try_emplace(reading.row->impl, standings.size());
-      if (is_new) standings.push_back({reading.row->impl});
-      standings[entry->second].record(*c, reading);
+      standings[reading.row->impl].record(*c, reading);
     }
   }
   return standings;
@@ -50,13 +46,11 @@ std::string length_words(const SheetSeries& all, const CaseView& c) {
   return fmt::format("{} {}", all.length_name(), all.length_of(c.planned.spec));
 }
 
-Cells standing_cells(const SheetSeries& all, const Standing& standing) {
+Cells standing_cells(const SheetSeries& all, const std::string& impl, const Standing& standing) {
   const Cell start = standing.wins_from != nullptr
                          ? Cell{length_words(all, *standing.wins_from), Tone::kGood}
                          : Cell{standing.ever_wins ? "only in places" : "never", Tone::kWarning};
-  return {{std::string(standing.impl)},
-          start,
-          {standing.best_speedup > 0 ? format_ratio(standing.best_speedup) + "x" : "-"}};
+  return {{impl}, start, {standing.best_speedup > 0 ? format_ratio(standing.best_speedup) + "x" : "-"}};
 }
 
 void add_series_rows(Section& section, const View& view, const Sheet& sheet, const SheetSeries& all,
@@ -64,8 +58,9 @@ void add_series_rows(Section& section, const View& view, const Sheet& sheet, con
   const auto oom = std::ranges::find_if(series.cases, is_oom, &CaseView::baseline);
   const bool has_oom = oom != series.cases.end();
   std::vector<Cells> rows;
-  for (const Standing& standing : standings_in(series, view.baseline))
-    rows.push_back(standing_cells(all, standing));
+  for (const auto& [impl, standing] : standings_in(series, view.baseline)) {
+    rows.push_back(standing_cells(all, impl, standing));
+  }
   if (rows.empty() && has_oom) rows.push_back({{"-"}, {"-"}, {"-"}});
   for (Cells& row : rows) {
     row.insert(row.begin(), {series.label.empty() ? sheet.title : sheet.title + "; " + series.label});

@@ -3,30 +3,24 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <map>
 #include <span>
 
 #include "report/axis_columns.hpp"
 #include "report/figures.hpp"
+#include "report/ordered_map.hpp"
 
 namespace attnbench {
 namespace {
 
-struct Speedups {
-  std::string impl;
-  std::vector<double> values;
-};
+using SpeedupsByImpl = OrderedMap<std::string, std::vector<double>>;
 
-std::vector<Speedups> collect_speedups(const View& view, std::span<const Sheet> sheets) {
-  std::vector<Speedups> all;
-  std::map<std::string_view, std::size_t> positions;
+SpeedupsByImpl collect_speedups(const View& view, std::span<const Sheet> sheets) {
+  SpeedupsByImpl all;
   for (const Sheet& sheet : sheets) {
     for (const CaseView& c : sheet.cases) {
       for (const Reading& reading : c.readings) {
         if (!reading.speedup || reading.row->impl == view.baseline) continue;
-        const auto [entry, is_new] = positions.try_emplace(reading.row->impl, all.size());
-        if (is_new) all.push_back({reading.row->impl, {}});
-        all[entry->second].values.push_back(reading.speedup->value);
+        all[reading.row->impl].push_back(reading.speedup->value);
       }
     }
   }

@@ -74,12 +74,11 @@ Cells family_cells(const Forecast& forecast, const Case& spec, const Family& fam
   return cells;
 }
 
-Section plan_table(const Forecast& forecast, const std::vector<PlannedCase>& cases) {
+Section plan_table(const Forecast& forecast, const std::string& title,
+                   const std::vector<PlannedCase>& cases) {
   const AxisColumns axes(cases);
   const auto roof = roof_for(forecast.ceilings, cases.front().spec.dtype);
-  Section section{.title = table_title(cases.front().spec),
-                  .captions = {axes.constants_outside_title()},
-                  .columns = axes.columns()};
+  Section section{.title = title, .captions = {axes.constants_outside_title()}, .columns = axes.columns()};
   if (roof) {
     section.captions.push_back(
         (forecast.assumes_ceilings ? "Assuming an H100's ceilings: " : "Measured ceilings: ") +
@@ -106,11 +105,11 @@ Section plan_table(const Forecast& forecast, const std::vector<PlannedCase>& cas
 Document plan_document(const Forecast& forecast) {
   const SweepPlan& plan = forecast.plan;
   Document document;
-  for (const std::vector<std::size_t>& table : split_into_tables(plan.cases)) {
+  for (const auto& [title, table] : split_into_tables(plan.cases)) {
     std::vector<PlannedCase> cases;
     cases.reserve(table.size());
     for (const std::size_t i : table) cases.push_back(plan.cases[i]);
-    document.push_back(plan_table(forecast, cases));
+    document.push_back(plan_table(forecast, title, cases));
   }
   std::size_t oom_count = 0;
   for (const PlannedCase& planned : plan.cases) oom_count += forecast.expected_oom(planned.spec).size();

@@ -2,9 +2,8 @@
 
 #include <fmt/core.h>
 
-#include <map>
-
 #include "report/figures.hpp"
+#include "report/ordered_map.hpp"
 
 namespace attnbench {
 namespace {
@@ -26,13 +25,6 @@ std::vector<std::string> remarks_on(const Row& row) {
   return remarks;
 }
 
-struct Note {
-  std::string_view impl;
-  std::string remark;
-  const PlannedCase* first_case;
-  std::size_t case_count;
-};
-
 }  // namespace
 
 bool has_caveat(const Row& row) {
@@ -40,23 +32,22 @@ bool has_caveat(const Row& row) {
 }
 
 std::vector<std::string> row_notes(const Sheet& sheet, const AxisColumns& axes) {
-  std::vector<Note> notes;
-  std::map<std::pair<std::string_view, std::string>, std::size_t> positions;
+  OrderedMap<std::pair<std::string, std::string>, std::vector<const PlannedCase*>> cases_by_note;
   for (const CaseView& c : sheet.cases) {
     for (const Reading& reading : c.readings) {
       for (const std::string& remark : remarks_on(*reading.row)) {
-        const auto [entry, is_new] = positions.try_emplace({reading.row->impl, remark}, notes.size());
-        if (is_new) notes.push_back({reading.row->impl, remark, &c.planned, 0});
-        ++notes[entry->second].case_count;
+        cases_by_note[{reading.row->impl, remark}].push_back(&c.planned);
       }
     }
   }
-  std::vector<std::string> lines;
-  for (const Note& note : notes) {
+  OrderedMap<std::string, std::string> impls_by_text;
+  for (const auto& [note, cases] : cases_by_note) {
     const std::string where =
-        note.case_count == 1 ? axes.label(*note.first_case) : format_count(note.case_count, "case");
-    lines.push_back(fmt::format("{} ({}): {}", note.impl, where, note.remark));
+        cases.size() == 1 ? axes.label(*cases.front()) : format_count(cases.size(), "case");
+    extend_phrase(impls_by_text[fmt::format(" ({}): {}", where, note.second)], note.first);
   }
+  std::vector<std::string> lines;
+  for (const auto& [text, impls] : impls_by_text) lines.push_back(impls + text);
   return lines;
 }
 

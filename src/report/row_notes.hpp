@@ -12,7 +12,7 @@ namespace attnbench {
 // Whether the row is ok but has a note.
 bool has_caveat(const Row& row);
 
-// The same note on several cases of an implementation is given once.
+// A note that several cases or implementations share is given once.
 std::vector<std::string> row_notes(const Sheet& sheet, const AxisColumns& axes);
 
 }  // namespace attnbench

@@ -7,6 +7,7 @@
 #include <set>
 
 #include "report/axis_columns.hpp"
+#include "report/ordered_map.hpp"
 
 namespace attnbench {
 namespace {
@@ -87,19 +88,14 @@ SheetSeries split_into_series(const Sheet& sheet) {
   };
   SheetSeries all{.along_keys = !varies(&Case::seq) && varies(&Case::seq_kv)};
   const std::vector<Key> keys = series_keys(sheet, all.along_keys);
-  std::map<Key, std::size_t> positions;
+  OrderedMap<Key, std::vector<const CaseView*>> cases_by_key;
+  for (std::size_t i = 0; i < keys.size(); ++i) cases_by_key[keys[i]].push_back(&sheet.cases[i]);
   std::vector<std::vector<std::string>> phrases;
-  for (std::size_t i = 0; i < keys.size(); ++i) {
-    const auto [entry, is_new] = positions.try_emplace(keys[i], all.series.size());
-    if (is_new) {
-      all.series.emplace_back();
-      phrases.push_back(phrases_of(keys[i]));
-    }
-    all.series[entry->second].cases.push_back(&sheet.cases[i]);
-    if (keys[i].tokens > 0) all.batch_follows_length = true;
-  }
-  for (Series& series : all.series) {
+  for (const auto& [key, cases] : cases_by_key) {
+    Series& series = all.series.emplace_back(Series{.cases = cases});
     std::ranges::sort(series.cases, {}, [&](const CaseView* c) { return all.length_of(c->planned.spec); });
+    phrases.push_back(phrases_of(key));
+    if (key.tokens > 0) all.batch_follows_length = true;
   }
   label_series(all, phrases);
   return all;

@@ -75,8 +75,8 @@ View make_view(const ResultFile& file, const ViewOptions& options) {
       readings_by_case.push_back(std::move(entry.mapped()));
     }
   }
-  for (const std::vector<std::size_t>& table : split_into_tables(cases)) {
-    Sheet& sheet = view.sheets.emplace_back(Sheet{table_title(cases[table.front()].spec)});
+  for (const auto& [title, table] : split_into_tables(cases)) {
+    Sheet& sheet = view.sheets.emplace_back(Sheet{title});
     for (const std::size_t i : table)
       sheet.cases.push_back(
           {cases[i], std::move(readings_by_case[i]), index.find(cases[i].spec, view.baseline)});

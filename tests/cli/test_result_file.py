@@ -5,6 +5,7 @@ import pytest
 from program import QUICK, as_json, attnbench, load, misbehaving, refusal
 from result_files import document, save, sweep_rows, timed, untimed
 
+FROM_GPU = Path(__file__).parents[1] / "results/h200-version-1.json"
 SCHEMA = Path(__file__).parents[2] / "docs/result.schema.json"
 
 
@@ -25,6 +26,17 @@ def test_the_schema_refuses_a_time_on_a_wrong_row(tmp_path):
     results["results"][0].update(status="wrong", reason="")
     with pytest.raises(pytest.importorskip("jsonschema").ValidationError):
         validate(results)
+
+
+def test_a_version_1_file_from_a_gpu_still_reads():
+    stored = load(FROM_GPU)
+    validate(stored)
+    for written, read in zip(stored["results"], as_json("report", FROM_GPU)["results"], strict=True):
+        assert written.pop("case").items() <= read["case"].items()
+        assert written.items() <= read.items()
+    assert "Compared 6 rows" in attnbench("diff --strict", FROM_GPU, FROM_GPU).stdout
+    (forward,) = as_json("diff --pass fwd --old-impl fused --new-impl naive", FROM_GPU, status=1)["rows"]
+    assert forward["ratio"] == pytest.approx(1.586, abs=1e-3)
 
 
 def as_jq_would(text):

@@ -35,7 +35,7 @@ struct Trace {
   bool is_joined = true;
 };
 
-// A reference line, with its label at its end.
+// A reference line.
 struct Guide {
   std::vector<ChartPoint> points;
   std::string label;

@@ -102,12 +102,14 @@ std::string draw_wall(const Chart& chart, const Wall& wall) {
           text(has_room_before ? kRight : x, kTop - 5, has_room_before ? "end" : "start", wall.label));
 }
 
-// Lines rise to the right, so a level's label is safest on the left. A roof has room only over its flat part.
+// Lines rise to the right, so a level's label is safest on the left. Points crowd a roof, so its label
+// goes above the plot.
 std::string draw_guide(const Chart& chart, const Guide& guide) {
-  const bool is_level = guide.points.front().y == guide.points.back().y;
-  return shape("guide", path_through(chart, guide.points)) + text(is_level ? kLeft + 4 : kRight - 4,
-                                                                  pixel_y(chart, guide.points.back().y) - 5,
-                                                                  is_level ? "start" : "end", guide.label);
+  const double y = guide.points.back().y;
+  const std::string label = guide.points.front().y == y
+                                ? text(kLeft + 4, pixel_y(chart, y) - 5, "start", guide.label)
+                                : text(kRight, kTop - 5, "end", guide.label);
+  return shape("guide", path_through(chart, guide.points)) + label;
 }
 
 // A ribbon along a line, and a whisker on a point that stands alone.

@@ -50,9 +50,9 @@ void add_legend(Chart& chart, const Panel& panel) {
   for (const Trace& trace : chart.traces) colours.insert(trace.pen.colour.value_or(0));
   for (const std::size_t colour : colours)
     chart.legend.push_back({{.colour = colour}, panel.view.impls[colour]});
+  if (panel.series.size() == 1) return;
   for (std::size_t style = 0; style < panel.series.size(); ++style) {
-    if (!panel.series[style].label.empty())
-      chart.legend.push_back({{.style = style}, panel.series[style].label});
+    chart.legend.push_back({{.style = style}, panel.series[style].label});
   }
 }
 
@@ -70,7 +70,8 @@ Chart start_chart(const Panel& panel, std::string_view quantity, const Plot& plo
               .subtitle = device_label(panel.view.file->environment),
               .x_label = std::string(panel.all.length_name()),
               .x = length_scale(lengths_of(panel))};
-  if (!panel.all.constants.empty()) extend_phrase(chart.subtitle, panel.all.constants);
+  if (panel.series.size() == 1) extend_phrase(chart.subtitle, panel.series.front().label);
+  extend_phrase(chart.subtitle, panel.all.constants);
   if (panel.all.batch_follows_length) chart.x_label += " (batch = tokens / seq changes along each line)";
   add_traces(chart, panel, plot);
   return chart;
@@ -90,6 +91,12 @@ std::vector<double> y_values(const Chart& chart) {
   }
   for (const Guide& guide : chart.guides) values.push_back(guide.points.back().y);
   return values;
+}
+
+// A ceiling far above the data would only flatten it.
+void add_ceiling(Chart& chart, double y, double most_gap, std::string label) {
+  const auto is_near = [&](double value) { return value * most_gap >= y; };
+  if (y > 0 && std::ranges::any_of(y_values(chart), is_near)) add_level(chart, y, std::move(label));
 }
 
 std::optional<ChartPoint> banded_point(const std::optional<Banded>& figure, std::string_view unit) {
@@ -153,7 +160,7 @@ Chart samples_chart(const Panel& panel) {
 
 Chart tflops_chart(const Panel& panel) {
   Chart chart = start_chart(panel, "TFLOP/s", tflops_point);
-  if (const auto roof = roof_of(panel)) add_level(chart, roof->gemm_tflops, "measured GEMM");
+  if (const auto roof = roof_of(panel)) add_ceiling(chart, roof->gemm_tflops, 4, "measured GEMM");
   std::vector<double> values = y_values(chart);
   values.push_back(0);
   chart.y = linear_scale(values);
@@ -166,7 +173,7 @@ Chart speedup_chart(const Panel& panel) {
   Chart chart = start_chart(panel, "Speed-up over " + baseline, [&](const Reading& reading) {
     return reading.row->impl == baseline ? std::nullopt : banded_point(reading.speedup, "x");
   });
-  add_level(chart, 1, baseline);
+  add_level(chart, 1, "");
   const std::vector<double> values = y_values(chart);
   const auto [least, most] = std::ranges::minmax(values);
   chart.y = most / least > kMostLinearSpread ? decade_scale(values) : linear_scale(values);
@@ -186,11 +193,9 @@ Chart memory_chart(const Panel& panel) {
   add_traces(chart, panel, needs, true);
   chart.wall = first_oom_wall(chart, panel.view);
   const ResultFile& file = *panel.view.file;
-  if (const auto capacity =
-          static_cast<double>(file.settings.mem_limit_bytes.value_or(file.environment.memory_bytes));
-      capacity > 0) {
-    add_level(chart, capacity, format_size(capacity) + " available");
-  }
+  const auto capacity =
+      static_cast<double>(file.settings.mem_limit_bytes.value_or(file.environment.memory_bytes));
+  add_ceiling(chart, capacity, 32, format_size(capacity) + " available");
   chart.y = byte_scale(y_values(chart));
   add_legend(chart, panel);
   if (chart.wall) chart.legend.push_back({{.is_cross = true}, "OOM, at the bytes needed"});
@@ -217,7 +222,7 @@ Chart roofline_chart(const Panel& panel) {
     const double top = roof->gemm_tflops;
     const ChartPoint foot{chart.x.low, top * chart.x.low / roof->ridge()};
     chart.guides.push_back({{foot, {roof->ridge(), top}, {chart.x.high, top}}, describe(*roof)});
-    values.insert(values.end(), {foot.y, top * 1.3});
+    values.insert(values.end(), {foot.y, top * 1.05});
   }
   chart.y = decade_scale(values);
   add_legend(chart, panel);
