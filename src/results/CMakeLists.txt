@@ -6,6 +6,7 @@ attnbench_library(
           environment_json.cpp
           json_dump.cpp
           json_fields.cpp
+          json_outline.cpp
           json_text.cpp
           merge.cpp
           ratio.cpp

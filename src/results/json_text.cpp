@@ -8,8 +8,8 @@
 #include <memory>
 #include <nlohmann/json.hpp>
 #include <system_error>
-#include <vector>
 
+#include "results/json_outline.hpp"
 #include "spec/input_error.hpp"
 
 namespace attnbench {
@@ -17,8 +17,6 @@ namespace {
 
 constexpr std::size_t kMostBytes = std::size_t{2} << 30;
 constexpr std::size_t kChunkBytes = std::size_t{1} << 16;
-constexpr std::size_t kMostDepth = 32;
-constexpr int kMostKeys = 2048;
 constexpr std::size_t kMostMessageBytes = 200;
 
 // Every character outside ASCII becomes a JSON escape, which leaves surrogate pairs to the JSON parser.
@@ -47,29 +45,6 @@ void require_object(std::string_view text) {
     throw InputError("not a result file, which is the JSON object that `run -o` writes");
 }
 
-// The JSON library copies nested values by recursion and finds keys by a linear search.
-void require_bounded_shape(std::string_view text) {
-  std::vector<int> keys_by_depth;
-  bool in_string = false;
-  for (std::size_t i = 0; i < text.size(); ++i) {
-    const char c = text[i];
-    if (c == '"') {
-      in_string = !in_string;
-    } else if (in_string) {
-      if (c == '\\') ++i;
-    } else if (c == '{' || c == '[') {
-      keys_by_depth.push_back(0);
-      if (keys_by_depth.size() > kMostDepth) throw InputError("nested too deeply to be a result file");
-    } else if (keys_by_depth.empty()) {
-      continue;
-    } else if (c == '}' || c == ']') {
-      keys_by_depth.pop_back();
-    } else if (c == ':' && ++keys_by_depth.back() > kMostKeys) {
-      throw InputError("an object has too many keys for a result file");
-    }
-  }
-}
-
 // Drops the library's "[json.exception...] " tag, and its echo of the input, which may be huge or binary.
 std::string_view cause_of(const Json::exception& error) {
   std::string_view message = error.what();
@@ -79,7 +54,12 @@ std::string_view cause_of(const Json::exception& error) {
 
 Json parse_utf8(std::string_view text) {
   require_object(text);
-  require_bounded_shape(text);
+  JsonOutline outline = outline_json(text);
+  if (Json json = Json::parse(outline.text, nullptr, false); !json.is_discarded()) {
+    restore_arrays(json, outline);
+    return json;
+  }
+  // The text itself gives the fault's true line and column.
   try {
     return Json::parse(text);
   } catch (const Json::parse_error& error) {
@@ -102,6 +82,9 @@ std::string read_bytes(const std::filesystem::path& path) {
   const std::unique_ptr<std::FILE, int (*)(std::FILE*)> file(std::fopen(path.c_str(), "rb"), std::fclose);
   if (!file) fail_to_read(path, std::generic_category().message(errno));
   std::string bytes;
+  if (std::error_code unknown; std::filesystem::is_regular_file(path, unknown)) {
+    bytes.reserve(std::min<std::size_t>(std::filesystem::file_size(path, unknown), kMostBytes));
+  }
   std::array<char, kChunkBytes> chunk{};
   while (const std::size_t count = std::fread(chunk.data(), 1, chunk.size(), file.get())) {
     bytes.append(chunk.data(), count);

@@ -10,23 +10,27 @@ namespace {
 
 constexpr double kNormalQuantile975 = 1.959964;
 
-std::vector<double> sorted_copy(std::span<const double> values) {
-  std::vector<double> sorted(values.begin(), values.end());
-  std::ranges::sort(sorted);
-  return sorted;
+// The value that sorting would put at `position`. Reorders `values`.
+double value_at(std::vector<double>& values, std::size_t position) {
+  const auto nth = values.begin() + static_cast<std::ptrdiff_t>(position);
+  std::nth_element(values.begin(), nth, values.end());
+  return *nth;
+}
+
+double quantile(std::vector<double>& values, double fraction) {
+  const double position = fraction * static_cast<double>(values.size() - 1);
+  const auto below = static_cast<std::size_t>(position);
+  const double low = value_at(values, below);
+  if (below + 1 == values.size()) return low;
+  const double high = std::ranges::min(std::span(values).subspan(below + 1));
+  return std::lerp(low, high, position - static_cast<double>(below));
 }
 
 }  // namespace
 
-double quantile(std::span<const double> sorted, double fraction) {
-  const double position = fraction * static_cast<double>(sorted.size() - 1);
-  const auto below = static_cast<std::size_t>(position);
-  const std::size_t above = std::min(below + 1, sorted.size() - 1);
-  return std::lerp(sorted[below], sorted[above], position - static_cast<double>(below));
-}
-
 double median(std::span<const double> values) {
-  return quantile(sorted_copy(values), 0.5);
+  std::vector<double> copy(values.begin(), values.end());
+  return quantile(copy, 0.5);
 }
 
 double geometric_mean(std::span<const double> values) {
@@ -36,13 +40,13 @@ double geometric_mean(std::span<const double> values) {
 }
 
 Summary summarize(std::span<const double> values) {
-  const std::vector<double> sorted = sorted_copy(values);
-  return {.median = quantile(sorted, 0.5),
-          .p10 = quantile(sorted, 0.1),
-          .p90 = quantile(sorted, 0.9),
-          .min = sorted.front(),
-          .mean = std::accumulate(sorted.begin(), sorted.end(), 0.0) / static_cast<double>(sorted.size()),
-          .has_band = sorted.size() >= kMinSamplesForBand};
+  std::vector<double> copy(values.begin(), values.end());
+  return {.median = quantile(copy, 0.5),
+          .p10 = quantile(copy, 0.1),
+          .p90 = quantile(copy, 0.9),
+          .min = std::ranges::min(values),
+          .mean = std::accumulate(values.begin(), values.end(), 0.0) / static_cast<double>(values.size()),
+          .has_band = values.size() >= kMinSamplesForBand};
 }
 
 std::optional<Interval> Estimate::interval95() const {
@@ -52,17 +56,19 @@ std::optional<Interval> Estimate::interval95() const {
 }
 
 Estimate estimate_median(std::span<const double> values) {
-  const std::vector<double> sorted = sorted_copy(values);
-  Estimate estimate{.value = quantile(sorted, 0.5)};
-  if (sorted.size() < kMinSamplesForBand) return estimate;
+  std::vector<double> copy(values.begin(), values.end());
+  Estimate estimate{.value = quantile(copy, 0.5)};
+  if (copy.size() < kMinSamplesForBand) return estimate;
 
   // The number of values below the true median is binomial. So the values of this rank from either end
   // lie about `deviations` standard errors from it.
-  const auto count = static_cast<double>(sorted.size());
+  const auto count = static_cast<double>(copy.size());
   const double rank = std::round((count + 1) / 2 - std::sqrt(count));
   const double deviations = (count + 1 - 2 * rank) / std::sqrt(count);
   const auto offset = static_cast<std::size_t>(rank) - 1;
-  estimate.log_error = std::log(sorted[sorted.size() - 1 - offset] / sorted[offset]) / (2 * deviations);
+  const double low = value_at(copy, offset);
+  const double high = value_at(copy, copy.size() - 1 - offset);
+  estimate.log_error = std::log(high / low) / (2 * deviations);
   return estimate;
 }
 

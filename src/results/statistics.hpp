@@ -1,4 +1,4 @@
-// Summaries of samples. Every function needs at least one value.
+// Summaries of samples. Every function needs at least one value. Quantiles interpolate linearly.
 #pragma once
 
 #include <cstddef>
@@ -18,9 +18,6 @@ struct Summary {
   double mean = 0;
   bool has_band = false;  // whether there were enough values for p10 and p90 to be shown
 };
-
-// Interpolates linearly between the two nearest of `sorted`; `fraction` is 0 to 1.
-double quantile(std::span<const double> sorted, double fraction);
 
 double median(std::span<const double> values);
 double geometric_mean(std::span<const double> values);

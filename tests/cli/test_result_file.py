@@ -33,6 +33,8 @@ def test_a_version_1_file_from_a_gpu_still_reads():
     validate(stored)
     for written, read in zip(stored["results"], as_json("report", FROM_GPU)["results"], strict=True):
         assert written.pop("case").items() <= read["case"].items()
+        assert written.pop("ms") == pytest.approx(read["ms"])
+        assert written.pop("speedup") == pytest.approx(read["speedup"])
         assert written.items() <= read.items()
     assert "Compared 6 rows" in attnbench("diff --strict", FROM_GPU, FROM_GPU).stdout
     (forward,) = as_json("diff --pass fwd --old-impl fused --new-impl naive", FROM_GPU, status=1)["rows"]

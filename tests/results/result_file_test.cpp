@@ -2,6 +2,9 @@
 
 #include <gmock/gmock.h>
 
+#include <nlohmann/json.hpp>
+
+#include "results/json_text.hpp"
 #include "results/sample_results.hpp"
 #include "spec/input_error.hpp"
 
@@ -52,6 +55,16 @@ TEST(ResultFile, RefusesShapesThatWouldExhaustTheParser) {
   std::string wide = "{";
   for (int i = 0; i < 10'000; ++i) wide += '"' + std::to_string(i) + "\":0,";
   EXPECT_THAT(refusal_of(wide), HasSubstr("too many keys"));
+}
+
+TEST(JsonText, ReadsArraysAsTheLibraryDoes) {
+  const std::string text =
+      R"({"a": [0], "b": [[1, -2.5e3 ], [ 7 ], [], [1, "[2]"], [1e-999]], "c": {"d": [3]}})";
+  EXPECT_EQ(parse_json_object(text), Json::parse(text));
+  for (const std::string array : {"[1,]", "[1 2]", "[nan]", "[-inf]", "[1e999]", "[1}"}) {
+    EXPECT_THAT(refusal_of("{\"a\": [1, 2, 3],\n\"b\": " + array + "}"), HasSubstr("malformed JSON"))
+        << array;
+  }
 }
 
 TEST(ResultFile, DoesNotCountBracketsInStrings) {
