@@ -2,7 +2,7 @@ import csv
 import io
 
 import pytest
-from program import CPU, QUICK, as_json, attnbench, load, refusal
+from program import CPU, QUICK, as_json, attnbench, install_root, load, refusal
 
 LAYER = f"{QUICK} --scope layer --batch 3 --seq 24 --pass fwd+bwd"
 
@@ -32,7 +32,9 @@ def test_the_two_scopes_get_a_table_each():
 
 
 def test_flops_add_the_projections():
-    attention, layer = as_json(f"plan {CPU} --batch 3 --seq 24 --pass fwd+bwd --scope attention,layer")["cases"]
+    attention, layer = as_json(f"plan {CPU} --batch 3 --seq 24 --pass fwd+bwd --scope attention,layer")[
+        "cases"
+    ]
     assert layer["flops"] - attention["flops"] == 6 * (3 * 24) * (12 * 32 * 32)
 
 
@@ -42,8 +44,17 @@ def test_breakdown_lists_the_stages_of_the_pass():
     assert "attention bwd" in names and "attention" not in names
 
 
+def test_the_example_plugin_runs_inside_the_layer():
+    library = install_root() / "libexec/libattnbench_test_example.so"
+    (row,) = as_json(f"run {QUICK} --scope layer --seq 16 --impls mine --plugin", library)["results"]
+    assert row["status"] == "ok" and "note" not in row
+
+
 def test_axes_that_the_projection_fixes_make_no_further_cases():
-    assert len(as_json(f"plan {CPU} --seq 16 --scope layer --layout bshd,bhsd --v-stride-mult 1,3")["cases"]) == 1
+    assert (
+        len(as_json(f"plan {CPU} --seq 16 --scope layer --layout bshd,bhsd --v-stride-mult 1,3")["cases"])
+        == 1
+    )
 
 
 def test_shapes_that_no_layer_has_are_refused():

@@ -1,4 +1,4 @@
-attnbench_test(layer_tests SOURCES layer_test.cpp LIBRARIES attnbench_bench attnbench_cpu)
+attnbench_test(layer_tests SOURCES layer_test.cpp LIBRARIES attnbench_bench attnbench_cpu attnbench_plugins)
 
 # What tests/python/test_layer.py holds against PyTorch.
 add_executable(layer_dump layer_dump.cpp ${PROJECT_SOURCE_DIR}/src/worker/devices.cpp)

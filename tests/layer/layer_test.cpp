@@ -4,6 +4,7 @@
 
 #include "bench/harness.hpp"
 #include "cpu/cpu_device.hpp"
+#include "plugins/plugin_implementation.hpp"
 #include "spec/layer_shape.hpp"
 
 namespace attnbench::test {
@@ -138,6 +139,19 @@ TEST_F(LayerTest, AWritePastTheProjectionsGradientIsWrong) {
     row_address(view, row_at(view, row_count(view) - 1))[view.head_dim * sizeof(float)] = {};
   };
   EXPECT_THAT(meddle(Pass::kFwdBwd, {}, overrun), HasOutcome("wrong", "dQKV: memory next to it"));
+}
+
+TEST_F(LayerTest, APluginThatCannotWorkOnTheLayersTensorsIsUnsupported) {
+  const attnbench_callback fails = [](attnbench_call* /*call*/) { return ATTNBENCH_ERROR; };
+  attnbench_plugin plugin = {
+      .features = ATTNBENCH_FEATURE_CPU | ATTNBENCH_FEATURE_F32 | ATTNBENCH_FEATURE_GROUPED_HEADS,
+      .forward = fails};
+  harness.add("dense", make_plugin_implementation(plugin, "dense", device.handle()));
+  plugin.features |= ATTNBENCH_FEATURE_STRIDES;
+  plugin.collect = fails;
+  harness.add("allocates", make_plugin_implementation(plugin, "allocates", device.handle()));
+  EXPECT_THAT(harness.run(layer_case(Pass::kFwd), {"dense", "allocates"}),
+              ElementsAre(HasOutcome("unsupported", "dense"), HasOutcome("unsupported", "deliver")));
 }
 
 TEST_F(LayerTest, PeakMemoryCountsActivationsAndGradientsButNotWeights) {
