@@ -39,7 +39,12 @@ typedef enum attnbench_feature {
   ATTNBENCH_FEATURE_TOP_LEFT = 1 << 9,
   ATTNBENCH_FEATURE_GROUPED_HEADS = 1 << 10, /* kv_heads < heads */
   ATTNBENCH_FEATURE_STRIDES = 1 << 11,       /* bhsd, and gaps between any tensor's tokens */
-  ATTNBENCH_FEATURE_DETERMINISTIC = 1 << 12  /* bit-identical results on request */
+  ATTNBENCH_FEATURE_DETERMINISTIC = 1 << 12, /* bit-identical results on request */
+  ATTNBENCH_FEATURE_LENGTHS = 1 << 13,       /* packed sequences */
+  ATTNBENCH_FEATURE_BLOCK_MASK = 1 << 14,
+  ATTNBENCH_FEATURE_MASK = 1 << 15,
+  ATTNBENCH_FEATURE_DROPOUT = 1 << 16,    /* with attnbench's generator, so that the results can be checked */
+  ATTNBENCH_FEATURE_OWN_DROPOUT = 1 << 17 /* with any other; it is then checked with dropout off */
 } attnbench_feature;
 
 /* A query that sees no key gives zeros, and zero gradients. Tensors start on 256-byte boundaries, except that
@@ -69,6 +74,9 @@ typedef struct attnbench_problem {
   attnbench_tensor d_q;
   attnbench_tensor d_k;
   attnbench_tensor d_v;
+
+  attnbench_pattern pattern; /* unlike the tensors, its memory can be read from plan on */
+  int64_t longest_sequence;  /* of a packed batch */
 } attnbench_problem;
 
 /* One per case and plug-in, passed to every callback. No address in it changes from prepare to release. */

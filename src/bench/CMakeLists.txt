@@ -11,6 +11,8 @@ attnbench_library(
           inputs.cpp
           layer/layer.cpp
           layer/layer_plan.cpp
+          padding.cpp
+          pattern_memory.cpp
           rounds.cpp
           runner.cpp
           sampling.cpp

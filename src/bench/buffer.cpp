@@ -6,12 +6,6 @@
 namespace attnbench {
 namespace {
 
-constexpr size_t kAlignment = 256;
-
-size_t aligned(size_t bytes) {
-  return (bytes + kAlignment - 1) / kAlignment * kAlignment;
-}
-
 std::byte* tail(const GuardedBuffer& buffer, size_t bytes) {
   return buffer.data() + (buffer.bytes() - aligned(bytes));
 }

@@ -12,6 +12,12 @@ namespace attnbench {
 // A run of these bytes is a NaN in every dtype.
 inline constexpr uint8_t kPoison = 0xFF;
 
+// Rounds up to the alignment of device memory.
+constexpr size_t aligned(size_t bytes) {
+  constexpr size_t kAlignment = 256;
+  return (bytes + kAlignment - 1) / kAlignment * kAlignment;
+}
+
 class Buffer {
  public:
   Buffer(Device& device, size_t bytes);

@@ -54,7 +54,9 @@ CaseRun::CaseRun(const Session& session, const Case& spec, const EdgeCase& edge,
     : session_(session),
       spec_(spec),
       limit_bytes_(memory_limit_bytes(session)),
-      tensors_(session.device, within_limit(lay_out(spec, edge.k_stride_mult), limit_bytes_)),
+      pattern_(session.device, spec, session.settings.seed),
+      tensors_(session.device,
+               pattern_.applied_to(within_limit(lay_out(spec, edge.k_stride_mult), limit_bytes_))),
       flush_(session.device, flush_bytes),
       first_(session, spec, tensors_, edge.inputs, 0),
       second_(session, spec, tensors_, second_recipe(session.mode, spec.scope), 1) {}
@@ -65,7 +67,7 @@ void CaseRun::run(const Group& group) {
   const std::unique_ptr<SharedWorkspace> workspace = allocate_workspace(group);
   if (!workspace) return;
   try {
-    Verifier verifier(session_, tensors_, *workspace);
+    Verifier verifier(session_, tensors_, pattern_, *workspace);
     exercise(group, verifier);
   } catch (const OutOfMemoryError&) {
     // The members left no room for the reference.

@@ -4,6 +4,7 @@
 
 #include "bench/edge_cases.hpp"
 #include "bench/random_cases.hpp"
+#include "spec/pattern.hpp"
 
 namespace attnbench {
 namespace {
@@ -37,12 +38,13 @@ std::vector<Pass> passes_for(const EdgeCase& edge, const CheckSelection& selecti
 }
 
 void add_edge_case(std::vector<CheckCase>& cases, const EdgeCase& edge, const CheckSelection& selection) {
+  PatternResolver patterns(selection.seed);
   for (Case spec : edge.shapes) {
     for (const Dtype dtype : dtypes_for(edge, selection)) {
       for (const Pass pass : passes_for(edge, selection)) {
         spec.dtype = dtype;
         spec.pass = pass;
-        cases.push_back({canonical(spec), std::string(edge.name)});
+        cases.push_back({patterns.resolve(spec), std::string(edge.name)});
       }
     }
   }

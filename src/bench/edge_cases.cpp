@@ -28,6 +28,25 @@ Case strided_v(Case spec) {
   return spec;
 }
 
+Case with(Label Case::*axis, std::string_view request, Case spec) {
+  spec.*axis = intern(request);
+  return spec;
+}
+
+Case packed(std::string_view lengths, int64_t heads = 2, int64_t head_dim = 64) {
+  return with(&Case::lengths, lengths, shape(1, heads, 1, 1, head_dim));
+}
+
+Case dropping(double probability, Case spec) {
+  spec.dropout = probability;
+  return spec;
+}
+
+Case sharing_keys(Case spec) {
+  spec.kv_heads = spec.heads / 2;
+  return spec;
+}
+
 constexpr Distribution constant(float value) {
   return {.mean = value, .deviation = 0};
 }
@@ -98,6 +117,36 @@ EdgeCase last_key() {
   return edge;
 }
 
+// Empty sequences first, last and in a row; many sequences in one tile; ends on and next to tile edges.
+EdgeCase ragged() {
+  return on_normal_inputs("ragged", {packed("0+130+0+0+1+70+0"), causal(packed("40x3+128+127+129+8", 2, 128)),
+                                     sharing_keys(causal(packed("128+256+1+63", 4), 40))});
+}
+
+// Each mask has a row and a column with no block, and a last block that is cut short.
+EdgeCase empty_blocks() {
+  return on_normal_inputs(
+      "empty-blocks", {with(&Case::block_mask, "1001/0000/0101", shape(2, 1, 300, 400, 128)),
+                       with(&Case::block_mask, "010/100/110", sharing_keys(causal(shape(1, 2, 290, 290))))});
+}
+
+// The second mask is so sparse that most rows are empty in most tiles.
+EdgeCase scattered_mask() {
+  return on_normal_inputs("scattered-mask", {with(&Case::mask, "0.5", causal(shape(2, 2, 131, 203))),
+                                             with(&Case::mask, "0.02", shape(1, 2, 150, 333, 128))});
+}
+
+EdgeCase dropout() {
+  return on_normal_inputs("dropout", {dropping(0.1, sharing_keys(shape(2, 4, 129, 150, 128))),
+                                      dropping(0.5, causal(shape(1, 2, 200, 200)))});
+}
+
+EdgeCase all_patterns() {
+  const Case masked =
+      with(&Case::mask, "0.7", with(&Case::block_mask, "110/110/001", packed("90+0+150+100", 4)));
+  return on_normal_inputs("all-patterns", {dropping(0.25, sharing_keys(causal(masked, 120)))});
+}
+
 }  // namespace
 
 const std::vector<EdgeCase>& edge_cases() {
@@ -115,6 +164,14 @@ const std::vector<EdgeCase>& edge_cases() {
       extreme_scores("extreme-negative-scores", -1),
       f16_overflow(),
       peaked_scores(),
+      probe("sequence-edge", packed("2+0+3", 1), {1.5, 1.5, 4, 4, 4}),
+      probe("hidden-rows", with(&Case::mask, "101/000/011", shape(1, 1, 3, 3)), {2, 0, 2.5}),
+      on_normal_inputs("all-hidden", {with(&Case::block_mask, "00/00", shape(1, 2, 130, 130))}),
+      ragged(),
+      empty_blocks(),
+      scattered_mask(),
+      dropout(),
+      all_patterns(),
       last_key(),
       on_normal_inputs("grid-limits", {shape(65536, 1, 1, 1), shape(1, 65536, 1, 1), shape(256, 256, 1, 1)},
                        Cost::kLarge),

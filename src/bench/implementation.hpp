@@ -76,6 +76,8 @@ class Implementation {
   virtual std::unique_ptr<Plan> plan(const Problem& problem) = 0;
   // True if it stores probabilities in the case's dtype, where f16 goes subnormal on very long rows.
   virtual bool materialised() const { return false; }
+  // True if it draws its dropout mask its own way, so that the reference cannot know it.
+  virtual bool draws_own_dropout() const { return false; }
 };
 
 }  // namespace attnbench

@@ -5,6 +5,7 @@
 #include <cmath>
 #include <set>
 
+#include "spec/pattern.hpp"
 #include "spec/random.hpp"
 
 namespace attnbench {
@@ -37,8 +38,8 @@ void amplify_edge_keys(Device& device, const Case& spec, const Problem& problem,
   std::set<std::array<int64_t, 3>> edges;
   int64_t longest = 1;
   for (const RowIndex& query : queries) {
-    const KeyRange seen = visible_keys(spec, query.token);
-    longest = std::max(longest, seen.end - seen.begin);
+    const SeenKeys seen = keys_seen_by(spec, query.token);
+    longest = std::max(longest, seen.count);
     for (const int64_t key : {seen.begin - 1, seen.begin, seen.end - 1, seen.end}) {
       if (key >= 0 && key < spec.seq_kv) edges.insert({query.batch, query.head / problem.group(), key});
     }

@@ -42,6 +42,12 @@ struct Problem {
   TensorView d_k{};
   TensorView d_v{};
 
+  attnbench_pattern pattern{};
+  int64_t longest_sequence = 0;  // of a packed batch
+  size_t pattern_bytes = 0;
+
+  bool is_packed() const { return pattern.sequences > 0; }
+  bool has_dropout() const { return pattern.dropout > 0; }
   bool has_backward() const { return pass != ATTNBENCH_FWD; }
   int64_t group() const { return heads / kv_heads; }
   // Query i's diagonal is key i + diagonal().

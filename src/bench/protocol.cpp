@@ -4,7 +4,9 @@
 #include <stdexcept>
 
 #include "results/json.hpp"
+#include "spec/input_error.hpp"
 #include "spec/json.hpp"
+#include "spec/pattern.hpp"
 
 // A message is {"type": the index in its variant, ...}. Both ends come from one build.
 namespace attnbench::protocol {
@@ -30,12 +32,35 @@ void read(const Json& json, Start& start) {
   json.at("ceiling_dtypes").get_to(start.ceiling_dtypes);
 }
 
+// A mask can be gigabytes, so the worker is told where it came from, and reads or draws it again.
+Json sources_to_json(const Case& spec) {
+  const Case requested = as_requested(spec);
+  return {{"lengths", to_string(requested.lengths)},
+          {"block_mask", to_string(requested.block_mask)},
+          {"mask", to_string(requested.mask)},
+          {"seed", spec.pattern.content->seed}};
+}
+
+Case resolve_again(const Case& planned, const Json& sources) {
+  Case requested = planned;
+  requested.lengths = intern(sources.at("lengths").get<std::string>());
+  requested.block_mask = intern(sources.at("block_mask").get<std::string>());
+  requested.mask = intern(sources.at("mask").get<std::string>());
+  Case resolved = PatternResolver(sources.at("seed").get<std::uint64_t>()).resolve(requested);
+  if (resolved != planned)
+    throw InputError("a mask's file has changed since the run began: " + describe(requested));
+  return resolved;
+}
+
 Json fields(const Job& job) {
-  return {{"case", case_to_json(job.spec)}, {"impls", job.impls}, {"edge", job.edge}};
+  Json json = {{"case", case_to_json(job.spec)}, {"impls", job.impls}, {"edge", job.edge}};
+  if (job.spec.pattern.content) json["sources"] = sources_to_json(job.spec);
+  return json;
 }
 
 void read(const Json& json, Job& job) {
   job.spec = case_from_json(json.at("case"));
+  if (has_pattern(job.spec)) job.spec = resolve_again(job.spec, json.at("sources"));
   json.at("impls").get_to(job.impls);
   json.at("edge").get_to(job.edge);
 }
@@ -143,6 +168,8 @@ template <typename Message>
 Message decode_message(std::string_view line) {
   try {
     return read_message<Message>(Json::parse(line));
+  } catch (const InputError&) {
+    throw;
   } catch (const std::exception& error) {
     throw std::runtime_error(std::string("malformed message between the program and its worker: ") +
                              error.what());

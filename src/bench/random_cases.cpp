@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <array>
 
+#include "spec/lengths.hpp"
+#include "spec/pattern.hpp"
 #include "spec/random.hpp"
 
 namespace attnbench {
@@ -38,6 +40,13 @@ constexpr std::array kDtypes = {Dtype::kF16,  Dtype::kBf16, Dtype::kF16,
                                 Dtype::kBf16, Dtype::kF32,  Dtype::kTf32};
 constexpr std::array kPasses = {Pass::kFwd, Pass::kFwd, Pass::kBwd, Pass::kFwdBwd};
 constexpr std::array<int64_t, 5> kCommonHeadDims = {64, 64, 128, 128, 256};
+constexpr std::array kDropouts = {0.1, 0.25, 0.5};
+constexpr std::array kDensities = {"0.3", "0.5", "0.8"};
+// With fewer, what a pattern leaves is too little for a stable relative error.
+constexpr int64_t kFewestPatternKeys = 24;
+constexpr int64_t kFewestPackedTokens = 40;
+// Each entry is a draw on the host.
+constexpr int64_t kMostMaskEntries = int64_t{1} << 19;
 
 // Half of the lengths are within one of a tile's edge.
 int64_t draw_length(const Span& span, Random& random) {
@@ -76,6 +85,31 @@ void draw_mask(Case& spec, Random& random) {
   }
 }
 
+// Cuts the queries into sequences, some of them empty or tiny, and keeps the number of heads in all.
+void draw_packing(Case& spec, Random& random) {
+  Lengths lengths;
+  const int64_t count = random.between(2, 9);
+  for (int64_t left = spec.seq; std::ssize(lengths) < count; left -= lengths.back()) {
+    const int64_t length =
+        random.one_in(3) ? random.below(3) : draw_length({1, 2 * spec.seq / count}, random);
+    lengths.push_back(std::ssize(lengths) == count - 1 ? left : std::min(length, left));
+  }
+  spec.lengths = intern(format_lengths(lengths));
+  spec.heads *= spec.batch;
+  spec.kv_heads *= spec.batch;
+  spec.seq_kv = spec.seq;
+}
+
+// One of the four features, and each of the others by chance.
+void draw_pattern(Case& spec, Random& random) {
+  const int64_t certain = random.below(4);
+  const auto takes = [&](int64_t feature) { return feature == certain || random.one_in(5); };
+  if (takes(0) && spec.seq >= kFewestPackedTokens) draw_packing(spec, random);
+  if (takes(1)) spec.dropout = random.pick(kDropouts);
+  if (takes(2)) spec.block_mask = intern(random.pick(kDensities));
+  if (takes(3) && spec.seq * spec.seq_kv <= kMostMaskEntries) spec.mask = intern(random.pick(kDensities));
+}
+
 // dQ and dK are differences of nearly equal terms when a row sees very few keys. Over a handful of such rows
 // they can be tiny by chance, or zero on paper, and then a right kernel's rounding looks like an error.
 void condition_gradients(Case& spec) {
@@ -103,7 +137,8 @@ Case random_case(const CheckSelection& selection, int64_t index) {
   spec.v_stride_mult = random.one_in(4) ? random.between(2, 3) : 1;
   spec.deterministic = random.one_in(3);
   if (has_backward(spec)) condition_gradients(spec);
-  return canonical(spec);
+  if (random.one_in(4) && spec.seq_kv >= kFewestPatternKeys) draw_pattern(spec, random);
+  return PatternResolver(selection.seed).resolve(spec);
 }
 
 }  // namespace attnbench

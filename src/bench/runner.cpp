@@ -3,6 +3,8 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <functional>
+#include <map>
 #include <optional>
 
 #include "bench/case_run.hpp"
@@ -18,6 +20,10 @@ size_t flush_bytes(const Session& session, const Case& spec) {
   const bool takes_rounds = session.mode == Mode::kMeasure || session.mode == Mode::kBreakdown;
   if (!takes_rounds || session.settings.regime == Regime::kSustained) return 0;
   return spec.flush_mib == kFlushAuto ? 2 * session.device.cache_bytes() : spec.flush_mib * kMib;
+}
+
+void add_note(Row& row, std::string_view note) {
+  row.note = row.note.empty() ? std::string(note) : fmt::format("{}; {}", row.note, note);
 }
 
 OutOfMemory* oom_of(Contender* contender) {
@@ -89,7 +95,33 @@ void run_case(const Session& session, const protocol::Job& job, const Group& gro
     contender->timed().interleaved = interleaved;
     if (session.mode != Mode::kProfile) continue;
     contender->timed().gated = false;
-    contender->row().note = "profiled: the time is that of one first launch";
+    add_note(contender->row(), "profiled: the time is that of one first launch");
+  }
+}
+
+// The reference cannot follow a generator that it does not know. So an implementation with its own is first
+// checked on the case without dropout, and on the case itself only has to give finite results.
+void run_with_own_dropout(const Session& session, const protocol::Job& job, Group group) {
+  Group own;
+  std::copy_if(group.begin(), group.end(), std::back_inserter(own),
+               std::mem_fn(&Contender::draws_own_dropout));
+  std::map<Contender*, double> errors;
+  if (!own.empty() && session.mode != Mode::kProfile) {
+    Session checking = session;
+    checking.mode = Mode::kCheck;
+    protocol::Job undropped = job;
+    undropped.spec.dropout = 0;
+    run_case(checking, undropped, own);
+    for (Contender* contender : own) {
+      if (contender->row().timed() != nullptr) errors[contender] = contender->timed().rel_error;
+      if (!errors.contains(contender)) std::erase(group, contender);
+    }
+  }
+  if (!group.empty()) run_case(session, job, group);
+  for (const auto& [contender, rel_error] : errors) {
+    if (contender->row().timed() == nullptr) continue;
+    contender->timed().rel_error = rel_error;
+    add_note(contender->row(), "checked with dropout off, since it has its own generator");
   }
 }
 
@@ -106,7 +138,7 @@ std::vector<Row> run_job(const Session& session, const protocol::Job& job, const
     group.push_back(&contenders.emplace_back(session, find(name), row));
   }
   session.device.push_range(describe(job.spec));
-  run_case(session, job, group);
+  run_with_own_dropout(session, job, group);
   session.device.pop_range();
 
   std::vector<Row> rows;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include "spec/pattern.hpp"
 #include "spec/random.hpp"
 
 namespace attnbench {
@@ -14,6 +15,7 @@ constexpr int64_t kKeysPerHead = 64;
 constexpr int64_t kLongHeads = 16;
 constexpr int64_t kLongRowsPerHead = 12;
 constexpr int64_t kLongRowCandidates = 128;
+constexpr int64_t kSampledSequences = 12;
 
 // Half of the draws land on either side of a tile edge.
 int64_t draw_token(int64_t tokens, Random& random) {
@@ -39,12 +41,21 @@ std::set<int64_t> sample_tokens(int64_t tokens, int64_t count, Random& random) {
   return chosen;
 }
 
+// The tokens on both sides of some of the places where packed sequences meet.
+std::set<int64_t> sequence_edges(const Case& spec, Random& random) {
+  std::set<int64_t> tokens;
+  if (spec.pattern.sequences == 0) return tokens;
+  for (const int64_t sequence : sample_indices(spec.pattern.sequences, kSampledSequences, random)) {
+    const int64_t start = spec.pattern.content->sequence_starts[sequence];
+    if (start > 0 && start < spec.seq) tokens.insert({start - 1, start});
+  }
+  return tokens;
+}
+
 std::vector<int64_t> long_tokens(const Case& spec, Random& random) {
-  const auto visible = [&](int64_t query) {
-    const KeyRange keys = visible_keys(spec, query);
-    return keys.end - keys.begin;
-  };
-  const std::set<int64_t> candidates = sample_tokens(spec.seq, kLongRowCandidates, random);
+  const auto visible = [&](int64_t query) { return keys_seen_by(spec, query).count; };
+  std::set<int64_t> candidates = sample_tokens(spec.seq, kLongRowCandidates, random);
+  candidates.merge(sequence_edges(spec, random));
   int64_t longest = 0;
   for (const int64_t query : candidates) longest = std::max(longest, visible(query));
   std::vector<int64_t> tokens;
@@ -64,6 +75,7 @@ std::vector<RowIndex> sample_queries(const Case& spec, int64_t count, uint64_t s
     for (const int64_t token : sample_tokens(spec.seq, count / 8, random)) {
       chosen.insert(head * spec.seq + token);
     }
+    for (const int64_t token : sequence_edges(spec, random)) chosen.insert(head * spec.seq + token);
   }
   while (std::ssize(chosen) < std::min(count, all_heads * spec.seq)) {
     const int64_t head = random.below(all_heads);
@@ -96,9 +108,10 @@ std::vector<KeySample> sample_keys(const Case& spec, int64_t kv_heads, uint64_t 
   std::vector<KeySample> samples;
   for (const int64_t head : sample_indices(spec.batch * spec.kv_heads, kv_heads, random)) {
     std::set<int64_t> keys = sample_tokens(spec.seq_kv, kKeysPerHead, random);
+    keys.merge(sequence_edges(spec, random));
     // A mask can hide most keys from every query, so half as many again are drawn among the visible ones.
     for (int64_t draw = 0; draw < kKeysPerHead / 2; ++draw) {
-      const KeyRange seen = visible_keys(spec, random.below(spec.seq));
+      const SeenKeys seen = keys_seen_by(spec, random.below(spec.seq));
       if (seen.begin < seen.end) keys.insert(random.between(seen.begin, seen.end - 1));
     }
     samples.push_back({head / spec.kv_heads, head % spec.kv_heads, {keys.begin(), keys.end()}});

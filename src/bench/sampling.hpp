@@ -16,7 +16,7 @@ struct KeySample {
 };
 
 // `count` distinct query rows in memory order, or all of them if there are no more. They include the first
-// and last row of the first and last batch and head, and rows on both sides of tile edges.
+// and last row of the first and last batch and head, and rows on both sides of tile and sequence edges.
 std::vector<RowIndex> sample_queries(const Case& spec, int64_t count, uint64_t seed);
 
 // A few rows a head that see about as many keys as any row does. Rows that see few keys have much larger

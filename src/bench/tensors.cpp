@@ -3,6 +3,8 @@
 #include <array>
 #include <cmath>
 
+#include "bench/pattern_memory.hpp"
+
 namespace attnbench {
 namespace {
 
@@ -70,6 +72,7 @@ Problem lay_out(const Case& spec, int64_t k_stride_mult) {
                      .layout = static_cast<attnbench_layout>(spec.layout),
                      .scale = 1 / std::sqrt(static_cast<double>(spec.head_dim))};
   if (spec.scope == Scope::kLayer) problem.layer = layer_shape(spec);
+  problem.pattern_bytes = pattern_bytes(spec);
   problem.q = problem.o = view_of(problem, spec.heads, spec.seq, 1);
   problem.k = view_of(problem, spec.kv_heads, spec.seq_kv, k_stride_mult);
   problem.v = view_of(problem, spec.kv_heads, spec.seq_kv, spec.v_stride_mult);
@@ -81,7 +84,8 @@ Problem lay_out(const Case& spec, int64_t k_stride_mult) {
 }
 
 size_t input_bytes(const Problem& problem) {
-  return problem.layer ? problem.layer->input_bytes() : total_bytes(problem, kInputs);
+  return (problem.layer ? problem.layer->input_bytes() : total_bytes(problem, kInputs)) +
+         problem.pattern_bytes;
 }
 
 size_t output_bytes(const Problem& problem) {

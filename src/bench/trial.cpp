@@ -83,11 +83,11 @@ std::vector<ExpectedRows> Trial::compute_reference() const {
   return {{queries_, std::move(by_query.o)}, {queries_, std::move(by_query.d_q)}, d_k, d_v};
 }
 
-double Trial::judge(bool materialised) const {
+double Trial::judge(bool materialised, bool values_known) const {
   require_inputs_intact();
   const bool in_layer = tensors_.layer() != nullptr;
   if (in_layer) require_layer_repeats();
-  const std::vector<ExpectedRows> expected = in_layer ? compute_reference() : expected_;
+  const std::vector<ExpectedRows> expected = in_layer && values_known ? compute_reference() : expected_;
 
   std::string failures;
   const auto report = [&](std::string_view name, const std::string& failure) {
@@ -101,6 +101,7 @@ double Trial::judge(bool materialised) const {
   for (size_t i = 0; i < results.size(); ++i) {
     const auto& [name, view] = results[i];
     report(name, describe_non_finite(view));
+    if (!values_known) continue;
     const double limit = error_limit(tensors_.problem(), materialised) * (i == 0 ? 1 : kGradientSlack);
     const Comparison comparison =
         compare_rows(expected[i], session_.device.gather_rows(view, expected[i].rows), limit);

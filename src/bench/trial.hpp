@@ -25,7 +25,8 @@ class Trial {
   void redraw() const;
 
   // Holds the tensors against the reference and returns the largest relative error. Throws WrongResult.
-  double judge(bool materialised) const;
+  // Unless `values_known`, any finite results pass.
+  double judge(bool materialised, bool values_known) const;
 
   std::string_view name() const { return recipe_.name; }
 

@@ -45,7 +45,9 @@ void Verifier::verify(const Group& group, Trial& trial, CheckedLaunch kind) {
 }
 
 void Verifier::load(Trial& trial) {
-  if (loaded_ != &trial) trial.load();
+  if (loaded_ == &trial) return;
+  if (!pattern_.intact()) pattern_.restore();
+  trial.load();
   loaded_ = &trial;
 }
 
@@ -68,10 +70,12 @@ void Verifier::launch_and_judge(Contender& contender, const Trial& trial, Checke
   if (!workspace_.saved().guards_intact() || !workspace_.scratch().guards_intact()) {
     throw WrongResult("memory next to its saved state or scratch was overwritten");
   }
+  if (!pattern_.intact()) throw WrongResult("the lengths or a mask were overwritten");
 
+  const bool values_known = !(tensors_.problem().has_dropout() && contender.draws_own_dropout());
   Timed& timed = contender.timed();
-  timed.rel_error = std::max(timed.rel_error, trial.judge(contender.materialised()));
-  if (kind == CheckedLaunch::kRepeated) require_same_bits(contender, at_stop);
+  timed.rel_error = std::max(timed.rel_error, trial.judge(contender.materialised(), values_known));
+  if (kind == CheckedLaunch::kRepeated && values_known) require_same_bits(contender, at_stop);
   last_digests_[&contender] = at_stop;
   // It stands as the row's only sample where no rounds follow.
   if (timed.samples_ms.empty()) timed.samples_ms = {to_sample_ms(timing.ms)};

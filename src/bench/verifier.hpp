@@ -8,6 +8,7 @@
 
 #include "bench/buffer.hpp"
 #include "bench/contender.hpp"
+#include "bench/pattern_memory.hpp"
 #include "bench/trial.hpp"
 
 namespace attnbench {
@@ -26,8 +27,9 @@ enum class CheckedLaunch {
 
 class Verifier {
  public:
-  Verifier(const Session& session, const CaseTensors& tensors, const SharedWorkspace& workspace)
-      : session_(session), tensors_(tensors), workspace_(workspace) {}
+  Verifier(const Session& session, const CaseTensors& tensors, PatternMemory& pattern,
+           const SharedWorkspace& workspace)
+      : session_(session), tensors_(tensors), pattern_(pattern), workspace_(workspace) {}
 
   // Gives each running member one launch on `trial`. Those that fail are out.
   void verify(const Group& group, Trial& trial, CheckedLaunch kind);
@@ -42,6 +44,7 @@ class Verifier {
 
   const Session& session_;
   const CaseTensors& tensors_;
+  PatternMemory& pattern_;
   const SharedWorkspace& workspace_;
   const Trial* loaded_ = nullptr;
   std::map<const Contender*, std::vector<uint64_t>> last_digests_;

@@ -11,6 +11,7 @@
 #include "cli/slicing.hpp"
 #include "cli/sweep.hpp"
 #include "spec/input_error.hpp"
+#include "spec/pattern.hpp"
 #include "spec/text.hpp"
 #include "supervisor/interrupt.hpp"
 
@@ -50,7 +51,7 @@ std::vector<CheckCase> given_cases(const Arguments& arguments, const Sweep& swee
   for (const char* flag : {"edge", "random", "small"}) {
     if (arguments.has(flag))
       throw InputError(
-          fmt::format("--{} selects built-in cases, so it takes no SPEC, --seq or --sizes", flag));
+          fmt::format("--{} selects built-in cases, so it takes no SPEC, --seq, --sizes or --lengths", flag));
   }
   std::vector<CheckCase> cases;
   for (const PlannedCase& planned : sweep.cases) cases.push_back({.spec = planned.spec});
@@ -65,8 +66,13 @@ std::string shell_word(std::string_view text) {
   return quoted + "'";
 }
 
+Case with_quoted_paths(Case requested) {
+  for (Label* mask : {&requested.block_mask, &requested.mask}) *mask = intern(shell_word(to_string(*mask)));
+  return requested;
+}
+
 std::string repeat_command(const Sweep& sweep, const CheckCase& c, const std::string& impl) {
-  const std::string selection = c.edge.empty() ? to_flags(c.spec)
+  const std::string selection = c.edge.empty() ? to_flags(with_quoted_paths(as_requested(c.spec)))
                                                : fmt::format("--edge {} --dtype {} --pass {}", c.edge,
                                                              to_string(c.spec.dtype), to_string(c.spec.pass));
   std::string command = fmt::format("attnbench check {} --seed {} --device {} --impls {}", selection,

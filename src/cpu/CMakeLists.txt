@@ -8,6 +8,7 @@ attnbench_library(
           rows.cpp
           tiled.cpp
           tiles.cpp
-  LIBRARIES attnbench_spec Eigen3::Eigen)
+          visibility.cpp
+  LIBRARIES attnbench_bench attnbench_spec Eigen3::Eigen)
 # Unoptimised Eigen is some fifty times slower, which would make the tests of any other build type crawl.
 target_compile_options(attnbench_cpu PRIVATE $<$<NOT:$<CONFIG:Release>>:-O2>)

@@ -1,6 +1,11 @@
+#include <cstring>
+#include <limits>
+
+#include "bench/padding.hpp"
 #include "cpu/implementations.hpp"
 #include "cpu/rows.hpp"
 #include "cpu/tiles.hpp"
+#include "cpu/visibility.hpp"
 
 namespace attnbench::cpu {
 namespace {
@@ -20,24 +25,25 @@ TensorView columns(TensorView scores, const Range& keys) {
 
 class MaterialisedPlan final : public Plan {
  public:
-  explicit MaterialisedPlan(const Problem& problem)
-      : problem_(problem), queries_{0, problem.seq}, keys_{0, problem.seq_kv} {}
+  MaterialisedPlan(const Problem& given, const Problem& problem)
+      : given_(given), problem_(problem), queries_{0, problem.seq}, keys_{0, problem.seq_kv} {}
 
   MemoryNeeds needs() const override {
-    const size_t score_bytes =
-        problem_.batch * problem_.heads * problem_.seq * problem_.seq_kv * element_bytes(problem_.dtype);
-    return {.saved_bytes = problem_.has_backward() ? score_bytes : 0, .scratch_bytes = score_bytes};
+    const size_t kept_bytes = (keeps_both() ? 2 : 1) * score_bytes();
+    return {.saved_bytes = problem_.has_backward() ? kept_bytes : 0, .scratch_bytes = score_bytes()};
   }
 
   void prepare(const Workspace& workspace) override {
     const auto scale = static_cast<float>(problem_.scale);
     p_ = score_view(problem_, problem_.has_backward() ? workspace.saved : workspace.scratch);
+    dropped_ =
+        keeps_both() ? score_view(problem_, static_cast<std::byte*>(workspace.saved) + score_bytes()) : p_;
     forward_ = {{"QK^T", [this, scale] { to_scores(problem_.q, problem_.k, scale, p_); }},
                 {"softmax", [this] { softmax(); }},
-                {"PV", [this] { to_queries(p_, problem_.v, 1, problem_.o); }}};
+                {"PV", [this] { to_queries(dropped_, problem_.v, 1, problem_.o); }}};
     if (!problem_.has_backward()) return;
     d_s_ = score_view(problem_, workspace.scratch);
-    backward_ = {{"dV", [this] { to_keys(p_, problem_.d_o, 1, problem_.d_v); }},
+    backward_ = {{"dV", [this] { to_keys(dropped_, problem_.d_o, 1, problem_.d_v); }},
                  {"dP", [this] { to_scores(problem_.d_o, problem_.v, 1, d_s_); }},
                  {"dS", [this] { softmax_gradient(); }},
                  {"dQ", [this, scale] { to_queries(d_s_, problem_.k, scale, problem_.d_q); }},
@@ -104,44 +110,81 @@ class MaterialisedPlan final : public Plan {
     });
   }
 
+  // Where a row of the scores lies in the case, and which of its columns the query may see.
+  struct Sight {
+    RowIndex query;
+    Range keys;
+    int64_t first_column;
+  };
+
+  Sight sight_of(const RowIndex& row) const {
+    Sight sight{.query = row};
+    Range keys = keys_;
+    if (given_.is_packed()) {
+      const int32_t* start = given_.pattern.sequence_starts + row.batch % given_.pattern.sequences;
+      keys = {start[0], start[1]};
+      sight.query = {row.batch / given_.pattern.sequences, row.head, keys.begin + row.token};
+      if (row.token >= keys.size()) return sight;
+    }
+    sight.keys = seen_keys(given_, {sight.query.token, sight.query.token + 1}, keys);
+    sight.first_column = sight.keys.begin - keys.begin;
+    return sight;
+  }
+
   void softmax() {
     row_.resize(problem_.seq_kv);
-    for_each_head(p_, [&](const Head& head) {
-      for (int64_t query = 0; query < problem_.seq; ++query) {
-        read_row(p_, {head.batch, head.index, query}, row_.data());
-        const Range seen = seen_keys(problem_, {query, query + 1}, keys_);
-        row_.head(seen.begin).setZero();
-        row_.tail(problem_.seq_kv - seen.end).setZero();
-        if (seen.size() > 0) {
-          auto weights = row_.segment(seen.begin, seen.size());
-          weights = (weights - weights.maxCoeff()).exp();
-          weights /= weights.sum();
-        }
-        write_row(p_, {head.batch, head.index, query}, row_.data());
-      }
-    });
+    for (int64_t number = 0; number < row_count(p_); ++number) {
+      const RowIndex row = row_at(p_, number);
+      const Sight sight = sight_of(row);
+      read_row(p_, row, row_.data());
+      row_.head(sight.first_column).setZero();
+      row_.tail(problem_.seq_kv - sight.first_column - sight.keys.size()).setZero();
+      if (sight.keys.size() > 0) normalise(sight);
+      write_row(p_, row, row_.data());
+      if (!given_.has_dropout()) continue;
+      apply_dropout(given_, sight.query, sight.keys, row_.data() + sight.first_column);
+      write_row(dropped_, row, row_.data());
+    }
+  }
+
+  void normalise(const Sight& sight) {
+    auto weights = row_.segment(sight.first_column, sight.keys.size());
+    fill_masked(given_, sight.query.token, sight.keys, -std::numeric_limits<float>::infinity(),
+                weights.data());
+    weights = (weights - weights.maxCoeff()).exp();
+    fill_masked(given_, sight.query.token, sight.keys, 0, weights.data());
+    if (const float sum = weights.sum(); sum != 0) weights /= sum;
   }
 
   // Turns dP into dS in place.
   void softmax_gradient() {
     row_.resize(problem_.seq_kv);
     gradient_row_.resize(problem_.seq_kv);
-    for_each_head(p_, [&](const Head& head) {
-      for (int64_t query = 0; query < problem_.seq; ++query) {
-        const RowIndex row = {head.batch, head.index, query};
-        read_row(p_, row, row_.data());
-        read_row(d_s_, row, gradient_row_.data());
-        gradient_row_ = row_ * (gradient_row_ - (row_ * gradient_row_).sum());
-        write_row(d_s_, row, gradient_row_.data());
-      }
-    });
+    for (int64_t number = 0; number < row_count(p_); ++number) {
+      const RowIndex row = row_at(p_, number);
+      const Sight sight = sight_of(row);
+      read_row(p_, row, row_.data());
+      read_row(d_s_, row, gradient_row_.data());
+      apply_dropout(given_, sight.query, sight.keys, gradient_row_.data() + sight.first_column);
+      gradient_row_ = row_ * (gradient_row_ - (row_ * gradient_row_).sum());
+      write_row(d_s_, row, gradient_row_.data());
+    }
   }
 
-  const Problem& problem_;
+  size_t score_bytes() const {
+    return problem_.batch * problem_.heads * problem_.seq * problem_.seq_kv * element_bytes(problem_.dtype);
+  }
+
+  // The backward pass needs P both before and after dropout.
+  bool keeps_both() const { return given_.has_dropout() && given_.has_backward(); }
+
+  const Problem& given_;
+  const Problem& problem_;  // as it is stored: padded, if `given_` is packed
   Range queries_;
   Range keys_;
-  TensorView p_{};    // the scores, then the probabilities
-  TensorView d_s_{};  // dP, then dS
+  TensorView p_{};        // the scores, then the probabilities
+  TensorView dropped_{};  // what dropout leaves of them
+  TensorView d_s_{};      // dP, then dS
   std::vector<Stage> forward_;
   std::vector<Stage> backward_;
   Tile left_;
@@ -151,10 +194,40 @@ class MaterialisedPlan final : public Plan {
   Eigen::ArrayXf gradient_row_;
 };
 
+// Calls `copy` with the address of each padded row, and that of its packed row or null.
+template <typename Copy>
+void for_each_padded_row(const attnbench_pattern& pattern, const TensorView& packed, const TensorView& padded,
+                         Copy copy) {
+  const size_t row_bytes = padded.head_dim * element_bytes(padded.dtype);
+  for (int64_t number = 0; number < row_count(padded); ++number) {
+    const RowIndex row = row_at(padded, number);
+    const int32_t* start = pattern.sequence_starts + row.batch % pattern.sequences;
+    const RowIndex source = {row.batch / pattern.sequences, row.head, start[0] + row.token};
+    copy(row_address(padded, row), source.token < start[1] ? row_address(packed, source) : nullptr,
+         row_bytes);
+  }
+}
+
+Padding padding_for(const attnbench_pattern& pattern) {
+  const auto with = [&pattern](auto copy) {
+    return [pattern, copy](const TensorView& packed, const TensorView& padded) {
+      for_each_padded_row(pattern, packed, padded, copy);
+    };
+  };
+  return {.pad = with([](std::byte* padded, const std::byte* packed, size_t bytes) {
+            packed == nullptr ? std::memset(padded, 0, bytes) : std::memcpy(padded, packed, bytes);
+          }),
+          .unpad = with([](const std::byte* padded, std::byte* packed, size_t bytes) {
+            if (packed != nullptr) std::memcpy(packed, padded, bytes);
+          })};
+}
+
 class Materialised final : public Implementation {
  public:
   std::unique_ptr<Plan> plan(const Problem& problem) override {
-    return std::make_unique<MaterialisedPlan>(problem);
+    return plan_padded(problem, padding_for(problem.pattern), [&](const Problem& stored) {
+      return std::make_unique<MaterialisedPlan>(problem, stored);
+    });
   }
   bool materialised() const override { return true; }
 };

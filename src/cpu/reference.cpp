@@ -7,6 +7,7 @@
 #include <optional>
 
 #include "cpu/rows.hpp"
+#include "geometry/dropout.hpp"
 
 namespace attnbench::cpu {
 namespace {
@@ -33,10 +34,38 @@ void add_scaled(double factor, const double* source, int64_t count, double* targ
   for (int64_t i = 0; i < count; ++i) target[i] += factor * source[i];
 }
 
+bool share_a_sequence(const attnbench_pattern& pattern, int64_t query, int64_t key) {
+  const int32_t* end = pattern.sequence_starts + pattern.sequences;
+  return std::upper_bound(pattern.sequence_starts, end, query) ==
+         std::upper_bound(pattern.sequence_starts, end, key);
+}
+
+bool pattern_shows(const Problem& problem, int64_t query, int64_t key) {
+  const attnbench_pattern& pattern = problem.pattern;
+  const int64_t block_columns = (problem.seq_kv + ATTNBENCH_MASK_BLOCK - 1) / ATTNBENCH_MASK_BLOCK;
+  const int64_t block = query / ATTNBENCH_MASK_BLOCK * block_columns + key / ATTNBENCH_MASK_BLOCK;
+  return (pattern.block_mask == nullptr || pattern.block_mask[block] != 0) &&
+         (pattern.mask == nullptr || pattern.mask[query * problem.seq_kv + key] != 0) &&
+         share_a_sequence(pattern, query, key);
+}
+
+// What dropout multiplies each of a query's probabilities by.
+Values dropout_factors(const Problem& problem, const RowIndex& query) {
+  Values factors(problem.seq_kv, 1);
+  if (!problem.has_dropout()) return factors;
+  const kernels::Dropout dropout(problem.pattern.dropout, problem.pattern.dropout_seed);
+  for (int64_t key = 0; key < problem.seq_kv; ++key) {
+    const bool kept = dropout.keeps(query.batch * problem.heads + query.head, query.token, key);
+    factors[key] = kept ? dropout.scale<double>() : 0;
+  }
+  return factors;
+}
+
 bool sees(const Problem& problem, int64_t query, int64_t key) {
   const int64_t past_diagonal = key - (query + problem.diagonal());
   if (problem.causal && past_diagonal > 0) return false;
-  return problem.window == 0 || std::abs(past_diagonal) < problem.window;
+  return (problem.window == 0 || std::abs(past_diagonal) < problem.window) &&
+         pattern_shows(problem, query, key);
 }
 
 struct KeysAndValues {
@@ -56,7 +85,7 @@ struct KeysAndValues {
 struct QueryRow {
   Values q;
   Values d_o;
-  Values p;    // the probabilities
+  Values p;    // the probabilities, after dropout
   Values d_s;  // the gradient of q . k
 };
 
@@ -76,17 +105,19 @@ Values probabilities(const Problem& problem, const KeysAndValues& head, int64_t 
 
 QueryRow evaluate(const Problem& problem, const KeysAndValues& head, const RowIndex& index) {
   QueryRow row = {.q = read_rows(problem.q, index, 1)};
-  row.p = probabilities(problem, head, index.token, row.q);
+  const Values p = probabilities(problem, head, index.token, row.q);
+  const Values factors = dropout_factors(problem, index);
+  for (int64_t key = 0; key < problem.seq_kv; ++key) row.p.push_back(p[key] * factors[key]);
   if (!problem.has_backward()) return row;
 
   row.d_o = read_rows(problem.d_o, index, 1);
   Values d_p(problem.seq_kv);
   for (int64_t key = 0; key < problem.seq_kv; ++key) {
-    if (row.p[key] != 0) d_p[key] = dot(row.d_o, &head.v[key * problem.head_dim]);
+    if (row.p[key] != 0) d_p[key] = factors[key] * dot(row.d_o, &head.v[key * problem.head_dim]);
   }
-  const double mean = dot(row.p, d_p.data());
+  const double mean = dot(p, d_p.data());
   for (int64_t key = 0; key < problem.seq_kv; ++key) {
-    row.d_s.push_back(problem.scale * row.p[key] * (d_p[key] - mean));
+    row.d_s.push_back(problem.scale * p[key] * (d_p[key] - mean));
   }
   return row;
 }

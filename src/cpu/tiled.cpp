@@ -3,9 +3,12 @@
 
 #include "cpu/implementations.hpp"
 #include "cpu/tiles.hpp"
+#include "cpu/visibility.hpp"
 
 namespace attnbench::cpu {
 namespace {
+
+constexpr float kHidden = -std::numeric_limits<float>::infinity();
 
 class TiledPlan final : public Plan {
  public:
@@ -64,24 +67,31 @@ class TiledPlan final : public Plan {
     });
   }
 
-  // Zeroes the hidden scores of one row of the tile, and returns the others.
-  auto mask_row(const Range& queries, const Range& keys, int64_t row) {
+  struct SeenScores {
+    Range keys;
+    Eigen::Map<Eigen::ArrayXf> values;
+  };
+
+  // Zeroes the scores of one row of the tile outside the keys that it may see, and returns the others.
+  SeenScores mask_row(const Range& queries, const Range& keys, int64_t row) {
     const Range seen = seen_keys(problem_, {queries.begin + row, queries.begin + row + 1}, keys);
     scores_.row(row).head(seen.begin - keys.begin).setZero();
     scores_.row(row).tail(keys.end - seen.end).setZero();
-    return Eigen::Map<Eigen::ArrayXf>(scores_.row(row).data() + (seen.begin - keys.begin), seen.size());
+    return {seen, {scores_.row(row).data() + (seen.begin - keys.begin), seen.size()}};
   }
 
   void attend(const Head& head, const Range& queries) {
     load_tile(problem_.q, head, queries, q_);
     o_.setZero(queries.size(), problem_.head_dim);
-    row_max_.setConstant(queries.size(), -std::numeric_limits<float>::infinity());
+    row_max_.setConstant(queries.size(), kHidden);
     row_sum_.setZero(queries.size());
     for_each_tile(seen_keys(problem_, queries, {0, problem_.seq_kv}), [&](const Range& keys) {
+      if (!shows_block(problem_, queries.begin, keys.begin)) return;
       load_tile(problem_.k, kv_head_of(problem_, head), keys, k_);
       load_tile(problem_.v, kv_head_of(problem_, head), keys, v_);
       multiply_by_transposed(q_, k_, scale_, scores_);
       update_softmax(queries, keys);
+      drop(head, queries, keys, scores_);
       add_product(scores_, v_, 1, o_);
     });
     for (int64_t row = 0; row < queries.size(); ++row) {
@@ -94,14 +104,22 @@ class TiledPlan final : public Plan {
   // Turns the scores into weights relative to each row's running maximum, and rescales what came before.
   void update_softmax(const Range& queries, const Range& keys) {
     for (int64_t row = 0; row < queries.size(); ++row) {
-      auto weights = mask_row(queries, keys, row);
+      auto [seen, weights] = mask_row(queries, keys, row);
       if (weights.size() == 0) continue;
+      fill_masked(problem_, queries.begin + row, seen, kHidden, weights.data());
       const float maximum = std::max(row_max_[row], weights.maxCoeff());
-      const float decay = std::exp(row_max_[row] - maximum);
+      const float decay = maximum == kHidden ? 1 : std::exp(row_max_[row] - maximum);
       weights = (weights - maximum).exp();
+      fill_masked(problem_, queries.begin + row, seen, 0, weights.data());
       o_.row(row) *= decay;
       row_sum_[row] = row_sum_[row] * decay + weights.sum();
       row_max_[row] = maximum;
+    }
+  }
+
+  void drop(const Head& head, const Range& queries, const Range& keys, Tile& tile) const {
+    for (int64_t row = 0; row < queries.size(); ++row) {
+      apply_dropout(problem_, {head.batch, head.index, queries.begin + row}, keys, tile.row(row).data());
     }
   }
 
@@ -120,6 +138,7 @@ class TiledPlan final : public Plan {
     d_k_.setZero(keys.size(), problem_.head_dim);
     d_v_.setZero(keys.size(), problem_.head_dim);
     for_each_query_tile(kv_head, [&](const Head& head, const Range& queries) {
+      if (!shows_block(problem_, queries.begin, keys.begin)) return;
       if (seen_keys(problem_, queries, keys).size() > 0) differentiate_tile(head, queries, keys);
     });
     store_tile(problem_.d_k, kv_head, keys, d_k_);
@@ -131,13 +150,16 @@ class TiledPlan final : public Plan {
     load_tile(problem_.d_o, head, queries, d_o_);
     multiply_by_transposed(q_, k_, scale_, scores_);
     multiply_by_transposed(d_o_, v_, 1, d_scores_);
+    drop(head, queries, keys, d_scores_);
     for (int64_t row = 0; row < queries.size(); ++row) {
       const int64_t query = queries.begin + row;
-      auto weights = mask_row(queries, keys, row);
+      auto [seen, weights] = mask_row(queries, keys, row);
       weights = (weights - log_sum(head, query)).exp();
+      fill_masked(problem_, query, seen, 0, weights.data());
       d_scores_.row(row).array() -= deltas_[row_in_group(head, query)];
     }
     d_scores_.array() *= scores_.array();
+    drop(head, queries, keys, scores_);
     add_transposed_product(scores_, d_o_, 1, d_v_);
     add_transposed_product(d_scores_, q_, scale_, d_k_);
     add_product(d_scores_, k_, scale_, d_q_sums(head, queries));

@@ -15,19 +15,6 @@ float round_to_tf32(float value) {
 
 }  // namespace
 
-Range seen_keys(const Problem& problem, const Range& queries, const Range& keys) {
-  const int64_t first_diagonal = queries.begin + problem.diagonal();
-  const int64_t last_diagonal = queries.end - 1 + problem.diagonal();
-  Range seen = keys;
-  if (problem.window > 0) {
-    seen.begin = std::clamp(first_diagonal - problem.window + 1, keys.begin, keys.end);
-    seen.end = std::min(seen.end, last_diagonal + problem.window);
-  }
-  if (problem.causal) seen.end = std::min(seen.end, last_diagonal + 1);
-  seen.end = std::max(seen.end, seen.begin);
-  return seen;
-}
-
 void load_tile(const TensorView& view, const Head& head, const Range& tokens, Tile& tile) {
   tile.resize(tokens.size(), view.head_dim);
   for (int64_t row = 0; row < tokens.size(); ++row) {

@@ -1,4 +1,4 @@
-// What the two CPU implementations are built from: float tiles of tensors, their products, and masks.
+// What the two CPU implementations are built from: float tiles of tensors, and their products.
 #pragma once
 
 #include <Eigen/Core>
@@ -13,6 +13,7 @@ using Tile = Eigen::Matrix<float, Eigen::Dynamic, Eigen::Dynamic, Eigen::RowMajo
 
 // Three tiles of this many rows stay in the L2, and converting one costs little beside a product with it.
 inline constexpr int64_t kTileTokens = 128;
+static_assert(ATTNBENCH_MASK_BLOCK % kTileTokens == 0);
 
 struct Head {
   int64_t batch = 0;
@@ -26,10 +27,13 @@ struct Range {
   int64_t size() const { return end - begin; }
 };
 
+// Tiles end at multiples of their size, so that each lies within one block of a block mask.
 template <typename Visit>
 void for_each_tile(const Range& whole, Visit visit) {
-  for (int64_t begin = whole.begin; begin < whole.end; begin += kTileTokens) {
-    visit(Range{begin, std::min(begin + kTileTokens, whole.end)});
+  for (int64_t begin = whole.begin; begin < whole.end;) {
+    const int64_t end = std::min((begin / kTileTokens + 1) * kTileTokens, whole.end);
+    visit(Range{begin, end});
+    begin = end;
   }
 }
 
@@ -51,9 +55,6 @@ void for_each_in_group(const Problem& problem, const Head& kv_head, Visit visit)
 inline Head kv_head_of(const Problem& problem, const Head& head) {
   return {head.batch, head.index / problem.group()};
 }
-
-// The keys among `keys` that some query of `queries` sees; empty if there are none.
-Range seen_keys(const Problem& problem, const Range& queries, const Range& keys);
 
 // Under tf32 this keeps 10 bits of each mantissa, as a tensor core's operands do.
 void load_tile(const TensorView& view, const Head& head, const Range& tokens, Tile& tile);

@@ -5,5 +5,5 @@ attnbench_library(
   attnbench_cuda
   SOURCES blas.cpp ceilings.cpp diagnosis.cpp fused.cpp gpu.cpp layer_operations.cpp naive.cpp nvml.cpp runtime.cpp
           timer.cpp versions.cpp
-  LIBRARIES attnbench_gemm_plan attnbench_kernels attnbench_support_kernels attnbench_results attnbench_spec
-            CUDA::cublas CUDA::cudart_static fmt::fmt nlohmann_json::nlohmann_json)
+  LIBRARIES attnbench_bench attnbench_gemm_plan attnbench_kernels attnbench_support_kernels attnbench_results
+            attnbench_spec CUDA::cublas CUDA::cudart_static fmt::fmt nlohmann_json::nlohmann_json)

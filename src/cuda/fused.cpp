@@ -95,7 +95,8 @@ attnbench_params fused_params(const Problem& problem, const char* variant) {
           .d_o = problem.d_o.tensor,
           .d_q = problem.d_q.tensor,
           .d_k = problem.d_k.tensor,
-          .d_v = problem.d_v.tensor};
+          .d_v = problem.d_v.tensor,
+          .pattern = problem.pattern};
 }
 
 std::vector<std::string> fused_names() {

@@ -36,7 +36,8 @@ kernels::ReferenceProblem reference_problem(const Problem& problem) {
           .scale = problem.scale,
           .causal = problem.causal,
           .diagonal = problem.diagonal(),
-          .window = problem.window};
+          .window = problem.window,
+          .pattern = problem.pattern};
 }
 
 }  // namespace

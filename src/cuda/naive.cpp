@@ -2,7 +2,9 @@
 
 #include <utility>
 
+#include "bench/padding.hpp"
 #include "cuda/naive_products.hpp"
+#include "naive/padding.hpp"
 #include "naive/softmax.hpp"
 
 namespace attnbench::cuda {
@@ -10,7 +12,7 @@ namespace {
 
 using Launch = std::function<void()>;
 
-kernels::ScoreShape score_shape(const Problem& problem) {
+kernels::ScoreShape score_shape(const Problem& problem, int64_t mask_columns) {
   return {.dtype = problem.dtype,
           .matrices = problem.batch * problem.heads,
           .seq = problem.seq,
@@ -18,20 +20,25 @@ kernels::ScoreShape score_shape(const Problem& problem) {
           .row_stride = score_row_stride(problem),
           .causal = problem.causal,
           .diagonal = problem.diagonal(),
-          .window = problem.window};
+          .window = problem.window,
+          .pattern = problem.pattern,
+          .heads = problem.heads,
+          .mask_columns = mask_columns};
 }
 
 class NaivePlan final : public Plan {
  public:
-  NaivePlan(const Blas& blas, const Problem& problem)
-      : blas_(blas), problem_(problem), shape_(score_shape(problem)) {}
+  // `mask_columns` is the seq_kv of the case, which `problem` may be a padded copy of.
+  NaivePlan(const Blas& blas, const Problem& problem, int64_t mask_columns)
+      : blas_(blas), problem_(problem), shape_(score_shape(problem, mask_columns)) {}
 
   MemoryNeeds needs() const override { return naive_needs(problem_); }
 
   void prepare(const Workspace& workspace) override {
     const NaiveForward products = naive_forward(problem_, workspace);
     void* probabilities = products.scores.out.data;
-    forward_ = {Stage{"QK^T", gemm(products.scores)}, Stage{"softmax", softmax(probabilities)},
+    forward_ = {Stage{"QK^T", gemm(products.scores)},
+                Stage{"softmax", softmax(probabilities, products.output.left.data)},
                 Stage{"PV", gemm(products.output)}};
     if (!problem_.has_backward()) return;
 
@@ -58,8 +65,10 @@ class NaivePlan final : public Plan {
     return [ready] { ready->launch(); };
   }
 
-  Launch softmax(void* scores) const {
-    return [this, scores] { check(kernels::masked_softmax(shape_, scores, blas_.stream()), "softmax"); };
+  Launch softmax(void* scores, void* dropped) const {
+    return [this, scores, dropped] {
+      check(kernels::masked_softmax(shape_, scores, blas_.stream(), dropped), "softmax");
+    };
   }
 
   Launch softmax_gradient(const void* probabilities, void* gradient) const {
@@ -87,12 +96,23 @@ class NaivePlan final : public Plan {
   std::vector<Stage> backward_;
 };
 
+Padding padding_for(const attnbench_pattern& pattern, cudaStream_t stream) {
+  const auto with = [&](auto kernel) {
+    return [pattern, stream, kernel](const TensorView& packed, const TensorView& padded) {
+      check(kernel(packed, padded, pattern, stream), "padding sequences");
+    };
+  };
+  return {.pad = with(kernels::pad_sequences), .unpad = with(kernels::unpad_sequences)};
+}
+
 class Naive final : public Implementation {
  public:
   explicit Naive(const Blas& blas) : blas_(blas) {}
 
   std::unique_ptr<Plan> plan(const Problem& problem) override {
-    return std::make_unique<NaivePlan>(blas_, problem);
+    return plan_padded(problem, padding_for(problem.pattern, blas_.stream()), [&](const Problem& stored) {
+      return std::make_unique<NaivePlan>(blas_, stored, problem.seq_kv);
+    });
   }
   bool materialised() const override { return true; }
 

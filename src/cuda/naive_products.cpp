@@ -85,6 +85,15 @@ size_t score_bytes(const Problem& problem) {
   return bytes_of_all_heads(problem, problem.seq, score_row_stride(problem));
 }
 
+// Inference drops in place. The backward pass needs P both before and after.
+size_t dropped_offset(const Problem& problem) {
+  return problem.has_dropout() && problem.has_backward() ? score_bytes(problem) : 0;
+}
+
+void* dropped(const Problem& problem, void* probabilities) {
+  return static_cast<std::byte*>(probabilities) + dropped_offset(problem);
+}
+
 }  // namespace
 
 int64_t score_row_stride(const Problem& problem) {
@@ -97,14 +106,15 @@ MemoryNeeds naive_needs(const Problem& problem) {
   const size_t per_head_bytes = HeadMatrices(problem).per_group() > 1
                                     ? bytes_of_all_heads(problem, problem.seq_kv, problem.head_dim)
                                     : 0;
-  return {.saved_bytes = score_bytes(problem), .scratch_bytes = score_bytes(problem) + per_head_bytes};
+  return {.saved_bytes = dropped_offset(problem) + score_bytes(problem),
+          .scratch_bytes = score_bytes(problem) + per_head_bytes};
 }
 
 NaiveForward naive_forward(const Problem& problem, const Workspace& workspace) {
   const HeadMatrices heads(problem);
   void* scores = problem.has_backward() ? workspace.saved : workspace.scratch;
   return {.scores = heads.to_scores(problem.q, problem.k, scores, static_cast<float>(problem.scale)),
-          .output = heads.to_queries(scores, problem.v, problem.o, 1)};
+          .output = heads.to_queries(dropped(problem, scores), problem.v, problem.o, 1)};
 }
 
 NaiveBackward naive_backward(const Problem& problem, const Workspace& workspace) {
@@ -116,7 +126,7 @@ NaiveBackward naive_backward(const Problem& problem, const Workspace& workspace)
     return per_query_head ? heads.dense(per_head, problem.seq_kv, problem.head_dim)
                           : HeadMatrices::keys(view);
   };
-  return {.d_v = heads.to_keys(workspace.saved, problem.d_o, key_gradient(problem.d_v), 1),
+  return {.d_v = heads.to_keys(dropped(problem, workspace.saved), problem.d_o, key_gradient(problem.d_v), 1),
           .d_p = heads.to_scores(problem.d_o, problem.v, workspace.scratch, 1),
           .d_q = heads.to_queries(workspace.scratch, problem.k, problem.d_q, scale),
           .d_k = heads.to_keys(workspace.scratch, problem.q, key_gradient(problem.d_k), scale),

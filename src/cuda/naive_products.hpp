@@ -12,12 +12,13 @@ namespace attnbench::cuda {
 // Score rows are padded to 16 bytes, for the tensor cores and the vectorised softmax.
 int64_t score_row_stride(const Problem& problem);
 
-// A backward pass keeps P as its saved state; inference needs it only as scratch.
+// A backward pass keeps P as its saved state, and under dropout what is left of P too. Inference needs P only
+// as scratch.
 MemoryNeeds naive_needs(const Problem& problem);
 
 struct NaiveForward {
   Product scores;  // S = scale * Q * KT; the softmax then turns `scores.out` into P
-  Product output;  // O = P * V
+  Product output;  // O = P * V, where `output.left` is P after dropout
 };
 
 struct NaiveBackward {

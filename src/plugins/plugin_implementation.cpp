@@ -18,7 +18,7 @@ bool has_gaps(const TensorView& view) {
 void require_features(const attnbench_plugin& plugin, const Problem& problem, attnbench_device_kind device) {
   struct Need {
     bool needed;
-    attnbench_feature feature;
+    uint64_t feature;  // any of these bits will do
     const char* what;
   };
   const std::initializer_list<Need> needs = {
@@ -35,7 +35,11 @@ void require_features(const attnbench_plugin& plugin, const Problem& problem, at
       {problem.group() > 1, ATTNBENCH_FEATURE_GROUPED_HEADS, "grouped heads"},
       {problem.layout != ATTNBENCH_BSHD || has_gaps(problem.k) || has_gaps(problem.v),
        ATTNBENCH_FEATURE_STRIDES, "layouts other than dense bshd"},
-      {problem.deterministic, ATTNBENCH_FEATURE_DETERMINISTIC, "deterministic results"}};
+      {problem.deterministic, ATTNBENCH_FEATURE_DETERMINISTIC, "deterministic results"},
+      {problem.is_packed(), ATTNBENCH_FEATURE_LENGTHS, "packed sequences"},
+      {problem.pattern.block_mask != nullptr, ATTNBENCH_FEATURE_BLOCK_MASK, "block masks"},
+      {problem.pattern.mask != nullptr, ATTNBENCH_FEATURE_MASK, "custom masks"},
+      {problem.has_dropout(), ATTNBENCH_FEATURE_DROPOUT | ATTNBENCH_FEATURE_OWN_DROPOUT, "dropout"}};
   for (const Need& need : needs) {
     if (need.needed && (plugin.features & need.feature) == 0) {
       throw UnsupportedError(std::string("the plug-in does not support ") + need.what);
@@ -72,7 +76,9 @@ attnbench_problem to_abi(const Problem& problem) {
           .d_o = problem.d_o.tensor,
           .d_q = problem.d_q.tensor,
           .d_k = problem.d_k.tensor,
-          .d_v = problem.d_v.tensor};
+          .d_v = problem.d_v.tensor,
+          .pattern = problem.pattern,
+          .longest_sequence = problem.longest_sequence};
 }
 
 // The plug-in may have filled the field without ending it.
@@ -167,6 +173,7 @@ class PluginImplementation final : public Implementation {
   }
 
   bool materialised() const override { return plugin_.materialised != 0; }
+  bool draws_own_dropout() const override { return (plugin_.features & ATTNBENCH_FEATURE_OWN_DROPOUT) != 0; }
 
  private:
   attnbench_plugin plugin_;

@@ -41,6 +41,16 @@ double traffic_around_attention(const Case& spec) {
   return over_pass(spec, forward, backward) * static_cast<double>(shape.element_bytes);
 }
 
+// What a materialised implementation adds for training: padded copies of Q, K, V and O, and under dropout
+// a second P.
+double extra_bytes(const Case& spec, Scores scores) {
+  if (scores == Scores::kOnChip) return 0;
+  const Case stored = padded(spec);
+  const double copies = 2 * tensor_bytes(stored, spec.heads + spec.kv_heads, stored.seq);
+  return (spec.pattern.sequences > 0 ? (has_backward(spec) ? 2 : 1) * copies : 0) +
+         (spec.dropout > 0 && has_backward(spec) ? score_bytes(spec, scores) : 0);
+}
+
 // A fused kernel need not read the keys that no query sees.
 std::int64_t keys_read(const Case& spec, Scores scores) {
   if (scores == Scores::kMaterialised) return spec.seq_kv;
@@ -59,7 +69,9 @@ double tflops(const Case& spec, double ms) {
 }
 
 double score_bytes_per_head(const Case& spec) {
-  return static_cast<double>(spec.seq * spec.seq_kv * element_bytes(spec.dtype));
+  const Case stored = padded(spec);
+  return static_cast<double>(stored.batch / spec.batch * stored.seq * stored.seq_kv *
+                             element_bytes(spec.dtype));
 }
 
 double modelled_traffic_bytes(const Case& spec, Scores scores) {
@@ -81,13 +93,14 @@ double modelled_footprint_bytes(const Case& spec, Scores scores) {
   if (spec.scope == Scope::kLayer) {
     const LayerShape shape = layer_shape(spec);
     return static_cast<double>(shape.input_bytes() + shape.output_bytes()) +
-           (has_backward(spec) ? 2 : 1) * score_bytes(spec, scores);
+           (has_backward(spec) ? 2 : 1) * score_bytes(spec, scores) + extra_bytes(spec, scores);
   }
   const double key = tensor_bytes(spec, spec.kv_heads, spec.seq_kv);
   const double dense = 2 * tensor_bytes(spec, spec.heads, spec.seq) + 2 * key + score_bytes(spec, scores);
   const double v_gaps = static_cast<double>(spec.v_stride_mult - 1) * key;
+  const double mask_bytes = spec.mask == Label::kNone ? 0 : static_cast<double>(spec.seq * spec.seq_kv);
   // The backward pass holds a gradient for every tensor.
-  return (has_backward(spec) ? 2 : 1) * dense + v_gaps;
+  return (has_backward(spec) ? 2 : 1) * dense + v_gaps + mask_bytes + extra_bytes(spec, scores);
 }
 
 double Roof::gemm_share(const Case& spec, double ms) const {

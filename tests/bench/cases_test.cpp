@@ -39,6 +39,10 @@ TEST(CheckCases, TheDefaultShapesCoverEveryFeatureInBothPasses) {
       {"bhsd", [](const Case& c) { return c.layout == Layout::kBhsd; }},
       {"strided V", [](const Case& c) { return c.v_stride_mult > 1; }},
       {"many tiles", [](const Case& c) { return c.batch * c.heads * (c.seq / 128) > 600; }},
+      {"packed", [](const Case& c) { return c.lengths != Label::kNone; }},
+      {"dropout", [](const Case& c) { return c.dropout > 0; }},
+      {"block mask", [](const Case& c) { return c.block_mask != Label::kNone; }},
+      {"mask", [](const Case& c) { return c.mask != Label::kNone; }},
       {"f32", [](const Case& c) { return c.dtype == Dtype::kF32; }},
       {"tf32", [](const Case& c) { return c.dtype == Dtype::kTf32; }}};
   for (const auto& feature : features) {

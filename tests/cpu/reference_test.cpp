@@ -5,9 +5,11 @@
 #include <numeric>
 
 #include "bench/edge_cases.hpp"
+#include "bench/pattern_memory.hpp"
 #include "bench/sampling.hpp"
 #include "bench/tensors.hpp"
 #include "cpu/cpu_device.hpp"
+#include "spec/pattern.hpp"
 
 namespace attnbench {
 namespace {
@@ -24,9 +26,10 @@ TEST(Reference, GivesTheKnownAnswersOfTheEdgeCases) {
   for (const EdgeCase& edge : edge_cases()) {
     if (edge.inputs.expected_o.empty()) continue;
     ++known;
-    Case spec = edge.shapes.at(0);
+    Case spec = PatternResolver(0).resolve(edge.shapes.at(0));
     spec.dtype = Dtype::kF32;
-    const CaseTensors tensors(device, lay_out(spec));
+    const PatternMemory pattern(device, spec, 0);
+    const CaseTensors tensors(device, pattern.applied_to(lay_out(spec)));
     draw_inputs(device, tensors.problem(), edge.inputs, 0);
     if (edge.inputs.numbered_v) number_values(device, tensors.problem());
     const std::vector<double> o =
@@ -35,7 +38,7 @@ TEST(Reference, GivesTheKnownAnswersOfTheEdgeCases) {
       EXPECT_NEAR(o[i], edge.inputs.expected_o.at(i / spec.head_dim), 1e-12) << edge.name;
     }
   }
-  EXPECT_EQ(known, 7);
+  EXPECT_EQ(known, 9);
 }
 
 class ReferenceGradients : public ::testing::TestWithParam<Case> {
@@ -65,7 +68,8 @@ class ReferenceGradients : public ::testing::TestWithParam<Case> {
   }
 
   CpuDevice device_;
-  CaseTensors tensors_{device_, lay_out(GetParam())};
+  PatternMemory pattern_{device_, GetParam(), 0};
+  CaseTensors tensors_{device_, pattern_.applied_to(lay_out(GetParam()))};
   const Problem& problem_ = tensors_.problem();
 };
 
@@ -85,6 +89,18 @@ TEST_P(ReferenceGradients, MatchFiniteDifferences) {
 Case grouped(int64_t seq, int64_t seq_kv, bool causal, int64_t window, CausalAlign align = {}) {
   return {2, 4, 2, seq, seq_kv, 3, Dtype::kF32, causal, align, window, Pass::kBwd};
 }
+
+Case trained(std::string_view lengths, std::string_view mask, double dropout) {
+  Case spec = grouped(6, 6, false, 0);
+  spec.lengths = intern(lengths);
+  spec.mask = intern(mask);
+  spec.dropout = dropout;
+  return PatternResolver(0).resolve(spec);
+}
+
+INSTANTIATE_TEST_SUITE_P(Patterns, ReferenceGradients,
+                         ::testing::Values(trained("2+0+4", "none", 0), trained("none", "0.5", 0),
+                                           trained("none", "none", 0.4), trained("3+3", "0.7", 0.2)));
 
 INSTANTIATE_TEST_SUITE_P(Masks, ReferenceGradients,
                          ::testing::Values(grouped(4, 5, false, 0), grouped(6, 3, true, 0),

@@ -242,6 +242,21 @@ TEST(NaiveProducts, MisalignedHeadsAreBatchedAlongTheLongestAxis) {
   EXPECT_EQ(calls[0].count, 50);
 }
 
+TEST(NaiveProducts, TrainingWithDropoutMultipliesASecondP) {
+  Problem shape{.heads = 2, .kv_heads = 2, .seq = 3, .seq_kv = 4, .head_dim = 4};
+  shape.pattern.dropout = 0.5;
+  const HostProblem inference(shape, 1);
+  EXPECT_EQ(naive_forward(inference.problem, inference.workspace).output.left.data,
+            inference.workspace.scratch);
+
+  shape.pass = ATTNBENCH_BWD;
+  const HostProblem training(shape, 1);
+  const void* dropped = static_cast<float*>(training.workspace.saved) + 24;
+  EXPECT_EQ(naive_needs(training.problem).saved_bytes, 48 * sizeof(float));
+  EXPECT_EQ(naive_forward(training.problem, training.workspace).output.left.data, dropped);
+  EXPECT_EQ(naive_backward(training.problem, training.workspace).d_v.left.data, dropped);
+}
+
 TEST(NaiveProducts, CountsScoresPast32Bits) {
   const Problem problem{
       .heads = 33, .kv_heads = 33, .seq = 8192, .seq_kv = 8191, .head_dim = 64, .dtype = ATTNBENCH_F16};

@@ -11,7 +11,7 @@ INCLUDE = Path(__file__).parents[2] / "include"
 
 
 def claims():
-    for struct in _abi.Tensor, _abi.Params, _abi.Plan, _abi.Problem, _abi.Call, _abi.Plugin:
+    for struct in _abi.Tensor, _abi.Pattern, _abi.Params, _abi.Plan, _abi.Problem, _abi.Call, _abi.Plugin:
         name = f"attnbench_{struct.__name__.lower()}"
         yield f"sizeof({name}) == {ctypes.sizeof(struct)}"
         for field, _ in struct._fields_:
@@ -20,6 +20,7 @@ def claims():
     for enum in _abi.Status, _abi.Dtype, _abi.Align, _abi.DeviceKind, _abi.Pass:
         yield from (f"ATTNBENCH_{member.name} == {member.value}" for member in enum)
     yield from (f"ATTNBENCH_FEATURE_{member.name} == {member.value}" for member in _abi.Feature)
+    yield f"ATTNBENCH_MASK_BLOCK == {_abi.MASK_BLOCK}"
     yield f"ATTNBENCH_PLUGIN_ABI_VERSION == {_abi.PLUGIN_ABI_VERSION}"
 
 

@@ -40,7 +40,7 @@ std::string variant_of(const Graphs& graphs, int32_t pass) {
 void plan(attnbench_call& call) {
   const attnbench_problem& problem = *call.problem;
   // PyTorch keeps this case from cuDNN too.
-  if (problem.seq_kv == 1) throw Declined("needs more than one key");
+  if (problem.seq_kv == 1 || problem.longest_sequence == 1) throw Declined("needs more than one key");
   cudnnHandle_t handle = handle_on(call.stream);
   auto graphs = std::make_unique<Graphs>();
   graphs->forward = build_forward(handle, problem);
@@ -48,7 +48,8 @@ void plan(attnbench_call& call) {
   if (problem.pass != ATTNBENCH_FWD) {
     graphs->backward = build_backward(handle, problem);
     call.scratch_bytes = std::max(call.scratch_bytes, graphs->backward->workspace_bytes());
-    call.saved_bytes = static_cast<size_t>(problem.batch * problem.heads * problem.seq) * sizeof(float);
+    const int64_t padded_seq = std::max(problem.seq, problem.pattern.sequences * problem.longest_sequence);
+    call.saved_bytes = static_cast<size_t>(problem.batch * problem.heads * padded_seq) * sizeof(float);
   }
   variant_of(*graphs, problem.pass).copy(call.variant, sizeof(call.variant) - 1);
   call.state = graphs.release();
@@ -97,7 +98,7 @@ const attnbench_plugin* attnbench_get_plugin() {
       .features = ATTNBENCH_FEATURE_CUDA | ATTNBENCH_FEATURE_F16 | ATTNBENCH_FEATURE_BF16 |
                   ATTNBENCH_FEATURE_CAUSAL | ATTNBENCH_FEATURE_WINDOW | ATTNBENCH_FEATURE_UNEQUAL_LENGTHS |
                   ATTNBENCH_FEATURE_TOP_LEFT | ATTNBENCH_FEATURE_GROUPED_HEADS | ATTNBENCH_FEATURE_STRIDES |
-                  ATTNBENCH_FEATURE_DETERMINISTIC,
+                  ATTNBENCH_FEATURE_DETERMINISTIC | ATTNBENCH_FEATURE_LENGTHS | ATTNBENCH_FEATURE_OWN_DROPOUT,
       .name = "cudnn",
       .version = version.c_str(),
       .plan = cudnn::guarded<cudnn::plan>,

@@ -2,7 +2,10 @@
 
 #include <cudnn_frontend.h>
 
+#include <algorithm>
+#include <limits>
 #include <unordered_map>
+#include <vector>
 
 #include "plugins/cudnn/band.hpp"
 
@@ -27,6 +30,23 @@ void check(fe::error_t status) {
   throw std::runtime_error(status.get_message());
 }
 
+void check(cudaError_t status) {
+  if (status != cudaSuccess) throw std::runtime_error(cudaGetErrorString(status));
+}
+
+// Where the packed sequences start, with the total at the end and without the empty ones. Empty unless
+// packed.
+std::vector<int32_t> sequence_starts(const attnbench_problem& problem) {
+  const attnbench_pattern& pattern = problem.pattern;
+  if (pattern.sequences == 0) return {};
+  if (problem.layout != ATTNBENCH_BSHD) throw Declined("takes packed sequences only in bshd");
+  std::vector<int32_t> starts(pattern.sequences + 1);
+  check(cudaMemcpy(starts.data(), pattern.sequence_starts, starts.size() * sizeof(int32_t),
+                   cudaMemcpyDeviceToHost));
+  starts.erase(std::unique(starts.begin(), starts.end()), starts.end());
+  return starts;
+}
+
 // The forward and backward attributes have the same setters but no common base.
 template <typename Attributes>
 Attributes scaled_and_masked(const attnbench_problem& problem) {
@@ -41,7 +61,12 @@ Attributes scaled_and_masked(const attnbench_problem& problem) {
 
 class Graph final : public SdpaGraph {
  public:
-  Graph(cudnnHandle_t handle, const attnbench_problem& problem) : handle_(handle), problem_(problem) {
+  Graph(cudnnHandle_t handle, const attnbench_problem& problem)
+      : handle_(handle), problem_(problem), starts_(sequence_starts(problem)) {
+    if (!starts_.empty()) {  // cuDNN sees a padded batch, and finds each entry by an offset
+      problem_.batch = std::ssize(starts_) - 1;
+      problem_.seq = problem_.seq_kv = problem.longest_sequence;
+    }
     graph_->set_io_data_type(problem.dtype == ATTNBENCH_F16 ? fe::DataType_t::HALF : fe::DataType_t::BFLOAT16)
         .set_intermediate_data_type(fe::DataType_t::FLOAT)
         .set_compute_data_type(fe::DataType_t::FLOAT);
@@ -50,6 +75,7 @@ class Graph final : public SdpaGraph {
   void build_forward() {
     const bool training = problem_.pass != ATTNBENCH_FWD;
     auto attributes = scaled_and_masked<fe::graph::SDPA_attributes>(problem_);
+    add_pattern(attributes);
     attributes.set_generate_stats(training);
     const auto [o, statistics] =
         graph_->sdpa(as_queries(input("q"), problem_.q), as_keys(input("k"), problem_.k),
@@ -61,6 +87,7 @@ class Graph final : public SdpaGraph {
 
   void build_backward() {
     auto attributes = scaled_and_masked<fe::graph::SDPA_backward_attributes>(problem_);
+    add_pattern(attributes);
     attributes.set_deterministic_algorithm(problem_.deterministic != 0);
     const auto [d_q, d_k, d_v] = graph_->sdpa_backward(
         as_queries(input("q"), problem_.q), as_keys(input("k"), problem_.k), as_keys(input("v"), problem_.v),
@@ -92,10 +119,58 @@ class Graph final : public SdpaGraph {
  private:
   Tensor input(const char* name) { return graph_->tensor(fe::graph::Tensor_attributes().set_name(name)); }
 
-  Tensor bind(const Tensor& node, const attnbench_tensor& tensor, int64_t heads, int64_t tokens) {
+  int64_t id_for(void* address) {
     const int64_t id = kStatisticsId + 1 + std::ssize(addresses_);
-    addresses_[id] = tensor.data;
-    node->set_uid(id)
+    addresses_[id] = address;
+    return id;
+  }
+
+  template <typename Integer>
+  Tensor constant(const char* name, const std::vector<Integer>& values) {
+    void* address = nullptr;
+    check(cudaMalloc(&address, values.size() * sizeof(Integer)));
+    constants_.emplace_back(address, cudaFree);
+    check(cudaMemcpy(address, values.data(), values.size() * sizeof(Integer), cudaMemcpyHostToDevice));
+    Tensor node = input(name);
+    node->set_uid(id_for(address))
+        .set_data_type(sizeof(Integer) == sizeof(int32_t) ? fe::DataType_t::INT32 : fe::DataType_t::INT64)
+        .set_dim({std::ssize(values), 1, 1, 1})
+        .set_stride({1, 1, 1, 1});
+    return node;
+  }
+
+  template <typename Attributes>
+  void add_pattern(Attributes& attributes) {
+    const attnbench_pattern& pattern = problem_.pattern;
+    if (pattern.dropout > 0) {
+      attributes.set_dropout(static_cast<float>(pattern.dropout),
+                             constant<int64_t>("seed", {static_cast<int64_t>(pattern.dropout_seed)}),
+                             constant<int64_t>("offset", {0}));
+    }
+    if (starts_.empty()) return;
+    std::vector<int32_t> lengths;
+    for (size_t i = 1; i < starts_.size(); ++i) lengths.push_back(starts_[i] - starts_[i - 1]);
+    attributes.set_padding_mask(true)
+        .set_seq_len_q(constant("seq", lengths))
+        .set_seq_len_kv(constant("seq_kv", lengths));
+  }
+
+  // In elements.
+  Tensor ragged_offsets(int64_t token_stride) {
+    if (starts_.back() * token_stride > std::numeric_limits<int32_t>::max()) {
+      throw Declined("takes packed tensors of under 2^31 elements");
+    }
+    std::vector<int32_t> offsets = starts_;
+    for (int32_t& offset : offsets) offset *= static_cast<int32_t>(token_stride);
+    return constant("offsets", offsets);
+  }
+
+  Tensor bind(const Tensor& node, attnbench_tensor tensor, int64_t heads, int64_t tokens) {
+    if (!starts_.empty()) {
+      node->set_ragged_offset(ragged_offsets(tensor.token_stride));
+      tensor.batch_stride = tokens * tensor.token_stride;
+    }
+    node->set_uid(id_for(tensor.data))
         .set_dim({problem_.batch, heads, tokens, problem_.head_dim})
         .set_stride({tensor.batch_stride, tensor.head_stride, tensor.token_stride, 1});
     return node;
@@ -121,6 +196,8 @@ class Graph final : public SdpaGraph {
 
   cudnnHandle_t handle_;
   attnbench_problem problem_;
+  std::vector<int32_t> starts_;
+  std::vector<std::unique_ptr<void, cudaError_t (*)(void*)>> constants_;
   std::shared_ptr<fe::graph::Graph> graph_ = std::make_shared<fe::graph::Graph>();
   std::unordered_map<int64_t, void*> addresses_;
 };

@@ -24,7 +24,8 @@ class SdpaGraph {
 
   virtual size_t workspace_bytes() const = 0;
   virtual std::string engine_name() const = 0;
-  // `statistics` is the dense [batch, heads, seq] log-sum-exp, which inference leaves alone.
+  // `statistics` is the dense [batch, heads, seq] log-sum-exp, with packed sequences padded to the longest.
+  // Inference leaves it alone.
   virtual void enqueue(void* statistics, void* workspace) = 0;
 };
 

@@ -18,6 +18,7 @@ from ctypes import (
 from enum import IntEnum, IntFlag
 
 PLUGIN_ABI_VERSION = 1
+MASK_BLOCK = 128
 
 
 class Status(IntEnum):
@@ -64,6 +65,11 @@ class Feature(IntFlag):
     GROUPED_HEADS = 1 << 10
     STRIDES = 1 << 11
     DETERMINISTIC = 1 << 12
+    LENGTHS = 1 << 13
+    BLOCK_MASK = 1 << 14
+    MASK = 1 << 15
+    DROPOUT = 1 << 16
+    OWN_DROPOUT = 1 << 17
 
 
 class Tensor(Structure):
@@ -72,6 +78,17 @@ class Tensor(Structure):
         ("batch_stride", c_int64),
         ("head_stride", c_int64),
         ("token_stride", c_int64),
+    )
+
+
+class Pattern(Structure):
+    _fields_ = (
+        ("sequence_starts", c_void_p),
+        ("sequences", c_int64),
+        ("block_mask", c_void_p),
+        ("mask", c_void_p),
+        ("dropout", c_double),
+        ("dropout_seed", c_uint64),
     )
 
 
@@ -94,6 +111,7 @@ class Params(Structure):
         *_fields(Tensor, "q k v o"),
         ("lse", c_void_p),
         *_fields(Tensor, "d_o d_q d_k d_v"),
+        ("pattern", Pattern),
     )
 
 
@@ -107,6 +125,8 @@ class Problem(Structure):
         *_fields(c_int32, "pass layout"),
         ("scale", c_double),
         *_fields(Tensor, "q k v o d_o d_q d_k d_v"),
+        ("pattern", Pattern),
+        ("longest_sequence", c_int64),
     )
 
 

@@ -1,6 +1,7 @@
 """FlashAttention 2, 3 and 4, from their own packages."""
 
 import importlib
+import inspect
 import sys
 from dataclasses import dataclass
 from importlib import metadata
@@ -10,6 +11,7 @@ import torch
 
 from attnbench import Unsupported
 from attnbench._abi import Feature
+from attnbench._host import packing
 from attnbench._host.errors import Unavailable
 from attnbench._host.implementation import ALL_FEATURES, Attention, Implementation
 from attnbench._host.problem import Problem
@@ -31,11 +33,11 @@ _PACKAGES = {
 NAMES = frozenset(_PACKAGES)
 
 
-def _import_function(name: str) -> Any:
+def _import_function(name: str, function: str) -> Any:
     failures = []
     for module in _PACKAGES[name].modules:
         try:
-            return importlib.import_module(module).flash_attn_func
+            return getattr(importlib.import_module(module), function)
         except (ImportError, AttributeError, OSError) as error:
             failures.append(str(error))
     raise Unavailable(
@@ -51,11 +53,15 @@ def _declines(error: Exception) -> bool:
 
 
 class FlashAttn(Implementation):
-    features = ALL_FEATURES & ~(Feature.CPU | Feature.F32 | Feature.TF32 | Feature.TOP_LEFT)
+    features = ALL_FEATURES & ~(
+        Feature.CPU | Feature.F32 | Feature.TF32 | Feature.TOP_LEFT | Feature.BLOCK_MASK | Feature.MASK
+    )
 
     def __init__(self, name: str) -> None:
         super().__init__(name)
-        self._function = _import_function(name)
+        self._function = _import_function(name, "flash_attn_func")
+        if name != "flash-attn-2":
+            self.features &= ~Feature.OWN_DROPOUT
         distribution = _PACKAGES[name].distribution
         try:
             self.version = f"{distribution} {metadata.version(distribution)}, {self.version}"
@@ -75,15 +81,25 @@ class FlashAttn(Implementation):
         }
         if problem.window:
             options["window_size"] = (problem.window - 1, 0 if problem.causal else problem.window - 1)
+        if problem.dropout:
+            options["dropout_p"] = problem.dropout
+        function = self._function
+        if problem.lengths is not None:
+            function = _import_function(self.name, "flash_attn_varlen_func")
+            options["cu_seqlens_q"] = options["cu_seqlens_k"] = packing.offsets(problem)
+            if "max_seqlen_q" in inspect.signature(function).parameters:
+                options["max_seqlen_q"] = options["max_seqlen_k"] = max(problem.lengths)
 
-        def attention(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor) -> torch.Tensor:
+        def call(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor) -> torch.Tensor:
             try:
-                result = self._function(q.transpose(1, 2), k.transpose(1, 2), v.transpose(1, 2), **options)
+                result = function(q, k, v, **options)
             except (AssertionError, RuntimeError, ValueError) as error:
                 if _declines(error):
                     raise Unsupported(str(error)) from error
                 raise
             o: torch.Tensor = result[0] if isinstance(result, tuple) else result  # some add the log-sum-exp
-            return o.transpose(1, 2)
+            return o
 
-        return attention
+        if problem.lengths is not None:
+            return packing.by_token(call)
+        return lambda q, k, v: call(q.transpose(1, 2), k.transpose(1, 2), v.transpose(1, 2)).transpose(1, 2)

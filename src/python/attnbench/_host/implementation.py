@@ -12,7 +12,8 @@ from attnbench._host.problem import Problem
 
 Attention = Callable[[torch.Tensor, torch.Tensor, torch.Tensor], torch.Tensor]
 
-ALL_FEATURES = functools.reduce(operator.or_, Feature)
+# Under dropout, Python implementations draw from PyTorch's generator.
+ALL_FEATURES = functools.reduce(operator.or_, Feature) & ~Feature.DROPOUT
 
 
 class Implementation(ABC):

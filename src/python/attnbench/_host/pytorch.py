@@ -12,6 +12,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from attnbench import Unsupported
 from attnbench._abi import Feature
+from attnbench._host import packing
 from attnbench._host.errors import Unavailable
 from attnbench._host.implementation import ALL_FEATURES, Attention, Implementation
 from attnbench._host.problem import Problem
@@ -31,6 +32,9 @@ _DECLINED = re.compile(
 # The warnings that come with it also cover the back ends that we turned off.
 _IRRELEVANT = re.compile("not used because|runtime disabled")
 
+_EMPTY_ROWS = "a plain softmax is undefined for a query that sees no key"
+_FLASH_MAX_HEAD_DIM = 256
+
 # Above this many query-key pairs, building a block mask eagerly takes gigabytes.
 _EAGER_MASK_PAIRS = 2**26
 
@@ -40,11 +44,13 @@ class Naive(Implementation):
 
     def plan(self, problem: Problem) -> int:
         if problem.has_empty_rows:
-            raise Unsupported("a plain softmax is undefined for a query that sees no key")
+            raise Unsupported(_EMPTY_ROWS)
         return 2 * problem.score_count * problem.dtype.itemsize  # the scores and the probabilities
 
     def bind(self, problem: Problem) -> Attention:
-        hidden = ~problem.dense_mask() if problem.masked else None
+        hidden = ~packing.stored_mask(problem) if problem.masked else None
+        if hidden is not None and hidden.all(dim=-1).any():
+            raise Unsupported(_EMPTY_ROWS)
 
         def attention(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor) -> torch.Tensor:
             if problem.grouped:
@@ -54,22 +60,44 @@ class Naive(Implementation):
             scores = q @ k.transpose(-2, -1) * problem.scale
             if hidden is not None:
                 scores = scores.masked_fill(hidden, -torch.inf)
-            return torch.softmax(scores, dim=-1) @ v
+            return torch.nn.functional.dropout(torch.softmax(scores, dim=-1), problem.dropout) @ v
 
-        return attention
+        return packing.padded(problem, attention)
 
 
 def _sdpa_mask(problem: Problem) -> dict[str, Any]:
     """The cheapest way to tell SDPA the mask, since a dense one rules out the faster back ends."""
     if not problem.masked:
         return {}
-    if problem.window is None and problem.diagonal == 0:
+    only_causal = problem.causal and problem.window is None and not problem.has_masks
+    if only_causal and problem.diagonal == 0:  # this hides the padding too
         return {"is_causal": True}
-    if problem.window is None and problem.diagonal > 0 and problem.device.type == "cuda":
+    if only_causal and problem.diagonal > 0 and problem.device.type == "cuda":
         from torch.nn.attention.bias import causal_lower_right
 
         return {"attn_mask": causal_lower_right(problem.seq, problem.seq_kv)}
-    return {"attn_mask": problem.dense_mask()}
+    return {"attn_mask": packing.stored_mask(problem)}
+
+
+def _packed_flash(problem: Problem) -> Attention:
+    """The operator behind SDPA's flash back end, which takes packed sequences as they are."""
+    if problem.dtype == torch.float32 or problem.head_dim % 8 or problem.head_dim > _FLASH_MAX_HEAD_DIM:
+        raise Unsupported("packed sequences need f16 or bf16, and a head_dim of 8, 16, ... 256")
+    if torch.cuda.get_device_capability(problem.device) < (8, 0):
+        raise Unsupported("it needs compute capability 8.0")
+    starts, longest = packing.offsets(problem), max(problem.lengths or ())
+    options: dict[str, Any] = {"scale": problem.scale}
+    if problem.window:
+        options["window_size_left"] = problem.window - 1
+        options["window_size_right"] = 0 if problem.causal else problem.window - 1
+
+    def attention(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor) -> torch.Tensor:
+        o: torch.Tensor = torch.ops.aten._flash_attention_forward(
+            q, k, v, starts, starts, longest, longest, problem.dropout, problem.causal, False, **options
+        )[0]
+        return o
+
+    return packing.by_token(attention)
 
 
 class Sdpa(Implementation):
@@ -85,7 +113,11 @@ class Sdpa(Implementation):
         return 2 * problem.score_count * torch.float32.itemsize if self.materialised else 0
 
     def bind(self, problem: Problem) -> Attention:
+        flash_on_gpu = self._backend == SDPBackend.FLASH_ATTENTION and problem.device.type == "cuda"
+        if flash_on_gpu and problem.lengths is not None and not problem.has_masks:
+            return _packed_flash(problem)
         options = {"scale": problem.scale, "enable_gqa": problem.grouped, **_sdpa_mask(problem)}
+        options["dropout_p"] = problem.dropout
 
         def attention(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor) -> torch.Tensor:
             forced = contextlib.nullcontext() if self._backend is None else sdpa_kernel(self._backend)
@@ -98,7 +130,7 @@ class Sdpa(Implementation):
                         raise Unsupported(_why_declined(error, reasons)) from error
                     raise
 
-        return attention
+        return packing.padded(problem, attention)
 
 
 def _why_declined(error: RuntimeError, reasons: list[warnings.WarningMessage]) -> str:
@@ -116,6 +148,8 @@ def _compiled(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 class Flex(Implementation):
+    features = ALL_FEATURES & ~Feature.OWN_DROPOUT
+
     def plan(self, problem: Problem) -> int:
         if problem.has_backward and problem.device.type == "cpu":
             raise Unsupported("FlexAttention has no backward pass on the CPU")

@@ -5,14 +5,13 @@ import torch
 from attnbench import Unsupported, _abi
 from attnbench._host import memory
 from attnbench._host.implementation import Attention, Implementation
-from attnbench._host.problem import Problem, wrap
+from attnbench._host.problem import Problem, require_device, wrap
 
 
 def _configure_torch(problem: Problem, stream: int | None) -> None:
     """These switches are global, but all the implementations that are prepared together share one case."""
+    require_device(problem.device)
     if problem.device.type == "cuda":
-        if not torch.cuda.is_available():
-            raise Unsupported(f"PyTorch {torch.__version__} cannot use CUDA here")
         torch.cuda.set_device(problem.device)
         torch.cuda.set_stream(torch.cuda.ExternalStream(stream or 0))
         torch.backends.cuda.matmul.allow_tf32 = problem.tf32
@@ -59,7 +58,7 @@ class Runner:
         problem = self._problem
         _configure_torch(problem, self._call.stream)
         names = ["q", "k", "v", "o"] + (["d_o", "d_q", "d_k", "d_v"] if problem.has_backward else [])
-        self._tensors = {name: wrap(self._call, name) for name in names}
+        self._tensors = {name: wrap(self._call, problem, name) for name in names}
         for tensor in self._inputs():
             tensor.requires_grad_(problem.has_backward)
 

@@ -74,19 +74,24 @@ class UserFunction(Implementation):
         return True
 
     def _keywords(self, problem: Problem) -> dict[str, object]:
-        values = {
+        values: dict[str, object] = {
             "causal": problem.causal,
             "window": problem.window,
             "causal_align": "top-left" if problem.top_left else None,
             "deterministic": problem.deterministic,
+            "lengths": problem.lengths,
+            "dropout": problem.dropout,
+            "block_mask": problem.block_mask,
+            "mask": problem.mask,
         }
-        for keyword, value in values.items():
-            if value and not self._takes(keyword):
+        switched_on = [name for name, value in values.items() if isinstance(value, torch.Tensor) or value]
+        for keyword in switched_on:
+            if not self._takes(keyword):
                 raise Unsupported(f"the function has no parameter `{keyword}`")
         return {
             keyword: value
             for keyword, value in {**values, "scale": problem.scale}.items()
-            if (value or keyword in _STANDARD_KEYWORDS) and self._takes(keyword)
+            if keyword in (*switched_on, *_STANDARD_KEYWORDS) and self._takes(keyword)
         }
 
     def plan(self, problem: Problem) -> int:
