@@ -15,10 +15,11 @@ namespace attnbench {
 namespace {
 
 // The card that a plan for CUDA assumes: an H100 80GB HBM3, with the ceilings measured on one.
+// Those for tf32 and f32 are from an H200, which has the same SMs.
 constexpr std::int64_t kAssumedMemoryBytes = std::int64_t{80} << 30;
 
 Ceilings assumed_ceilings() {
-  return {.gemm_tflops = {{"f16", 785}, {"bf16", 785}}, .copy_gbps = 3000};
+  return {.gemm_tflops = {{"f16", 785}, {"bf16", 785}, {"tf32", 400}, {"f32", 50}}, .copy_gbps = 3000};
 }
 
 // The implementations that one model describes.
