@@ -37,7 +37,7 @@ std::vector<std::string> names_of(Pass pass) {
 
 const std::vector<std::string>& all_names() {
   static const std::vector<std::string> names = [] {
-    std::vector<std::string> all{kPortable};
+    std::vector<std::string> all{kPortable, "@4", "@0.1", "@1"};  // KNOB
     for (const Pass pass : {Pass::kForward, Pass::kBackward}) std::ranges::copy(names_of(pass), std::back_inserter(all));
     return all;
   }();

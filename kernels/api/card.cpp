@@ -26,8 +26,9 @@ Card current_card() {
 
 void launch(const Launch& what, const void* params, cudaStream_t stream) {
   if (what.shared_bytes > 0) {
-    check_cuda(cudaFuncSetAttribute(what.entry, cudaFuncAttributeMaxDynamicSharedMemorySize, what.shared_bytes),
-               "loading a kernel");
+    check_cuda(
+        cudaFuncSetAttribute(what.entry, cudaFuncAttributeMaxDynamicSharedMemorySize, what.shared_bytes),
+        "loading a kernel");
   }
   cudaLaunchAttribute dependent{};
   dependent.id = cudaLaunchAttributeProgrammaticStreamSerialization;

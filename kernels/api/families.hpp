@@ -23,12 +23,15 @@ std::optional<Plan> plan_backward(const Problem& problem, const Card& card);
 
 // Of the kernels that fit the problem and the card and pass `wanted`, those with the least padding.
 template <typename Config, typename Wanted>
-std::vector<const CompiledKernel<Config>*> tightest_kernels(const Problem& problem, const Card& card, Wanted wanted) {
+std::vector<const CompiledKernel<Config>*> tightest_kernels(const Problem& problem, const Card& card,
+                                                            Wanted wanted) {
   std::vector<const CompiledKernel<Config>*> found;
   for (const CompiledKernel<Config>& kernel : compiled_kernels<Config>()) {
-    const bool fits = kernel.entry.at(problem.dtype) != nullptr && kernel.config.head_dim >= problem.head_dim &&
-                      kernel.shared_bytes <= card.shared_bytes && kernel.config.patterned != problem.pattern.plain();
-    if (!fits || !(problem.variant.empty() ? wanted(kernel.config) : problem.variant == kernel.name)) continue;
+    const bool fits =
+        kernel.entry.at(problem.dtype) != nullptr && kernel.config.head_dim >= problem.head_dim &&
+        kernel.shared_bytes <= card.shared_bytes && kernel.config.patterned != problem.pattern.plain();
+    if (!fits || !(problem.variant.empty() ? wanted(kernel.config) : problem.variant == kernel.name))
+      continue;
     if (!found.empty() && kernel.config.head_dim < found.front()->config.head_dim) found.clear();
     if (found.empty() || kernel.config.head_dim == found.front()->config.head_dim) found.push_back(&kernel);
   }
@@ -44,7 +47,8 @@ std::string full_name(const CompiledKernel<Config>& kernel) {
 template <typename Config>
 std::string full_names(const std::vector<const CompiledKernel<Config>*>& kernels) {
   std::string names;
-  for (const CompiledKernel<Config>* kernel : kernels) names.append(names.empty() ? "" : "+").append(full_name(*kernel));
+  for (const CompiledKernel<Config>* kernel : kernels)
+    names.append(names.empty() ? "" : "+").append(full_name(*kernel));
   return names;
 }
 

@@ -63,7 +63,8 @@ void check_pattern(const attnbench_params& params) {
 void check_tensor(const Problem& problem, const std::string& name, const attnbench_tensor& tensor, int heads,
                   int tokens) {
   if (tensor.data == nullptr) throw std::invalid_argument(name + " is null");
-  if (reinterpret_cast<uintptr_t>(tensor.data) % 16 != 0) throw Unsupported(name + " is not aligned to 16 bytes");
+  if (reinterpret_cast<uintptr_t>(tensor.data) % 16 != 0)
+    throw Unsupported(name + " is not aligned to 16 bytes");
   const int64_t element_bytes = problem.dtype == ATTNBENCH_F16 || problem.dtype == ATTNBENCH_BF16 ? 2 : 4;
   const auto check_stride = [&](const char* axis, int64_t stride, int extent) {
     if (extent == 1) return;
@@ -105,7 +106,8 @@ Problem read_problem(const attnbench_params* params) {
     throw Unsupported("batch x heads x seq is above 2^34");
   }
   const int diagonal = given.causal_align == ATTNBENCH_BOTTOM_RIGHT ? problem.seq_kv - problem.seq : 0;
-  problem.pattern = make_pattern(make_band(problem.seq, problem.seq_kv, given.causal != 0, diagonal, given.window), given.pattern);
+  problem.pattern = make_pattern(
+      make_band(problem.seq, problem.seq_kv, given.causal != 0, diagonal, given.window), given.pattern);
   const double scale = given.scale != 0 ? given.scale : 1 / std::sqrt(problem.head_dim);
   problem.scale = static_cast<float>(scale);
   problem.scale_log2 = static_cast<float>(scale * std::numbers::log2e);
@@ -120,7 +122,8 @@ void check_tensors(const Problem& problem, Pass pass) {
   check_tensor(problem, "v", params.v, problem.kv_heads, problem.seq_kv);
   check_tensor(problem, "o", params.o, problem.heads, problem.seq);
   if (pass == Pass::kForward) return;
-  if (params.lse == nullptr) throw std::invalid_argument("lse is null; the backward pass needs the forward's");
+  if (params.lse == nullptr)
+    throw std::invalid_argument("lse is null; the backward pass needs the forward's");
   check_tensor(problem, "d_o", params.d_o, problem.heads, problem.seq);
   check_tensor(problem, "d_q", params.d_q, problem.heads, problem.seq);
   check_tensor(problem, "d_k", params.d_k, problem.kv_heads, problem.seq_kv);

@@ -25,7 +25,8 @@ Tiling spread(const Problem& problem, Tiling tiling, int wanted_tiles, int least
     if (divides && count_query_tiles(problem, packed) < count_query_tiles(problem, tiling)) tiling = packed;
   }
   const int64_t most = ceil_div(problem.pattern.band.seen_by_any({0, problem.seq}).size(), least_keys);
-  tiling.splits = static_cast<int>(std::max<int64_t>(1, std::min(most, wanted_tiles / count_query_tiles(problem, tiling))));
+  tiling.splits = static_cast<int>(
+      std::max<int64_t>(1, std::min(most, wanted_tiles / count_query_tiles(problem, tiling))));
   return tiling;
 }
 
@@ -42,7 +43,8 @@ TileSchedule schedule_queries(const Problem& problem, const Tiling& tiling) {
 
 TileSchedule schedule_keys(const Problem& problem, Tiling tiling, int block_width) {
   tiling.column_alignment = block_width;  // as the padded statistics and the dQ sums need
-  return make_schedule(problem.batch, problem.kv_heads, problem.kv_heads, problem.pattern.band.transposed(), tiling);
+  return make_schedule(problem.batch, problem.kv_heads, problem.kv_heads, problem.pattern.band.transposed(),
+                       tiling);
 }
 
 ForwardWorkspace::ForwardWorkspace(const Problem& problem, int splits, WorkspaceLayout& layout)

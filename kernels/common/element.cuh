@@ -25,7 +25,8 @@ auto with_storage_type(attnbench_dtype dtype, Action action) {
 }
 
 template <typename T>
-__device__ __forceinline__ T* row_of(const attnbench_tensor& tensor, int64_t batch, int64_t head, int64_t token) {
+__device__ __forceinline__ T* row_of(const attnbench_tensor& tensor, int64_t batch, int64_t head,
+                                     int64_t token) {
   return static_cast<T*>(tensor.data) + batch * tensor.batch_stride + head * tensor.head_stride +
          token * tensor.token_stride;
 }
@@ -49,15 +50,14 @@ __device__ __forceinline__ void pack_all(uint32_t (&packed)[kCount / 2], const f
   for (int i = 0; i < kCount; i += 2) packed[i / 2] = pack<T>(values[i], values[i + 1]);
 }
 
-inline constexpr uint32_t kTf32HalfUnit = 0x1000;
-
 __device__ __forceinline__ float truncate_to_tf32(float x) {
-  return __uint_as_float(__float_as_uint(x) & ~(2 * kTf32HalfUnit - 1));
+  return __uint_as_float(__float_as_uint(x) & 0xFFFFE000U);
 }
 
-// Adds half a unit as a float: an integer addition would turn the hardware's NaN, all ones, into zero.
-__device__ __forceinline__ float round_to_tf32(float x) {
-  return truncate_to_tf32(fmaf(__uint_as_float(__float_as_uint(x) & 0xFF800000U), 0x1p-11F, x));
+// Adds half a unit in tf32's last place, so that truncation rounds. An integer addition would turn the
+// hardware's NaN, all ones, into zero.
+__device__ __forceinline__ float nudge_for_tf32(float x) {
+  return fmaf(__uint_as_float(__float_as_uint(x) & 0xFF800000U), 0x1p-11F, x);
 }
 
 template <int kTiles, int kCount>
@@ -82,7 +82,8 @@ __device__ __forceinline__ int uniform(int value) {
 template <int kLanes, typename T>
 __device__ __forceinline__ T sum_across(T value) {
 #pragma unroll
-  for (int distance = 1; distance < kLanes; distance *= 2) value += __shfl_xor_sync(kAllLanes, value, distance);
+  for (int distance = 1; distance < kLanes; distance *= 2)
+    value += __shfl_xor_sync(kAllLanes, value, distance);
   return value;
 }
 

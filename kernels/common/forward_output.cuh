@@ -14,7 +14,8 @@ __device__ __forceinline__ int64_t dense_index(const ForwardOutput& out, const T
 __device__ __forceinline__ void store_lse(const ForwardOutput& out, const Tile& tile, TileRow row,
                                           const OnlineSoftmax& softmax, int half, int lane) {
   if (out.lse == nullptr || !row.exists || lane % 4 != 0) return;
-  out.lse[dense_index(out, tile, row)] = log_sum_exp(softmax.reference[half], softmax.sum[half], out.scale_log2);
+  out.lse[dense_index(out, tile, row)] =
+      log_sum_exp(softmax.reference[half], softmax.sum[half], out.scale_log2);
 }
 
 // Returns where the split's row of O goes.

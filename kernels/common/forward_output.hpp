@@ -8,7 +8,8 @@ namespace attnbench::kernels {
 struct ForwardOutput {
   attnbench_tensor o;
   float* lse;
-  // With several splits, each writes its unnormalised result here instead. Rows are dense [batch, heads, seq].
+  // With several splits, each writes its unnormalised result here instead. Rows are dense [batch, heads,
+  // seq].
   float* split_o;      // [rows, splits, head_dim]
   float* split_state;  // [rows, splits, 2]: the softmax's reference and sum
   int splits;

@@ -60,7 +60,8 @@ __global__ void __launch_bounds__(kThreads) prepare_kernel(const __grid_constant
       // dP - delta only cancels if both see the same dO.
       const float gradient = static_cast<float>(b.element[i]);
       const bool rounds = sizeof(T) == 4 && call.dtype == ATTNBENCH_TF32;
-      delta += static_cast<float>(a.element[i]) * (rounds ? round_to_tf32(gradient) : gradient);
+      delta +=
+          static_cast<float>(a.element[i]) * (rounds ? truncate_to_tf32(nudge_for_tf32(gradient)) : gradient);
     }
   }
   delta = sum_across<kRowLanes>(delta);
@@ -69,13 +70,16 @@ __global__ void __launch_bounds__(kThreads) prepare_kernel(const __grid_constant
     buffers.lse_log2[buffers.row(place.head_index, token)] = lse == -kInfinity ? kInfinity : lse * kLog2E;
   }
 
-  if (blockIdx.x == 0 && threadIdx.x < GradientWorkspace::kTileCounters) params.tile_counters[threadIdx.x] = 0;
-  float4* sums = reinterpret_cast<float4*>(buffers.dq_sums + buffers.piece(place.head_index, place.first_token, 0));
-  for (int i = threadIdx.x; i < kBlockRows * buffers.pieces_across * kPieceColumns / 4; i += kThreads) sums[i] = {};
+  if (blockIdx.x == 0 && threadIdx.x < GradientWorkspace::kTileCounters)
+    params.tile_counters[threadIdx.x] = 0;
+  float4* sums =
+      reinterpret_cast<float4*>(buffers.dq_sums + buffers.piece(place.head_index, place.first_token, 0));
+  for (int i = threadIdx.x; i < kBlockRows * buffers.pieces_across * kPieceColumns / 4; i += kThreads)
+    sums[i] = {};
 }
 
 // A warp takes 16 rows.
-template <typename T>
+template <typename T, int kRun>
 __global__ void __launch_bounds__(kThreads) finish_kernel(const __grid_constant__ RowsParams params) {
   static_assert(kThreads / kWarpThreads * kWarpRows == kQueryPadding);
   const attnbench_params& call = params.call;
@@ -86,22 +90,23 @@ __global__ void __launch_bounds__(kThreads) finish_kernel(const __grid_constant_
     const float* piece = params.buffers.dq_sums + params.buffers.piece(place.head_index, first_token, across);
     float values[kPieceColumns / 2];
 #pragma unroll
-    for (int i = 0; i < kPieceColumns / 2; i += 4) {
-      const auto four = *reinterpret_cast<const Vector<float>*>(piece + piece_offset(lane, i));
+    for (int i = 0; i < kPieceColumns / 2; i += kRun) {
+      const auto run = *reinterpret_cast<const Vector<float, kRun>*>(piece + piece_offset(lane, i, kRun));
 #pragma unroll
-      for (int j = 0; j < 4; ++j) values[i + j] = four.element[j] * params.scale;
+      for (int j = 0; j < kRun; ++j) values[i + j] = run.element[j] * params.scale;
     }
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
       const int token = first_token + fragment_row(lane, half);
-      store_direct(values, half, row_of<T>(call.d_q, place.batch, place.head, token) + across * kPieceColumns,
-                   token < call.seq ? call.head_dim - across * kPieceColumns : 0, lane);
+      store_product<T>(values, half,
+                       row_of<T>(call.d_q, place.batch, place.head, token) + across * kPieceColumns,
+                       token < call.seq ? call.head_dim - across * kPieceColumns : 0, lane);
     }
   }
 }
 
-void launch_over_rows(void (*kernel)(RowsParams), int block_rows, const Problem& problem, const RowsParams& params,
-                      cudaStream_t stream) {
+void launch_over_rows(void (*kernel)(RowsParams), int block_rows, const Problem& problem,
+                      const RowsParams& params, cudaStream_t stream) {
   const int64_t blocks = int64_t{problem.batch} * problem.heads * (params.buffers.padded_seq / block_rows);
   if (blocks > INT32_MAX) throw Unsupported("batch x heads is too large for the backward pass");
   launch({reinterpret_cast<const void*>(kernel), static_cast<int>(blocks), kThreads}, &params, stream);
@@ -123,13 +128,16 @@ GradientBuffers GradientWorkspace::buffers(std::byte* workspace) const {
           pieces_across_ > 0 ? at_offset<float>(workspace, dq_sums_) : nullptr, padded_seq_, pieces_across_};
 }
 
-void prepare_rows(const Problem& problem, const GradientBuffers& buffers, unsigned* tile_counters, cudaStream_t stream) {
+void prepare_rows(const Problem& problem, const GradientBuffers& buffers, unsigned* tile_counters,
+                  cudaStream_t stream) {
   const auto kernel = with_storage_type(problem.dtype, []<typename T>(T) { return &prepare_kernel<T>; });
-  launch_over_rows(kernel, kBlockRows, problem, {problem.params, buffers, tile_counters, problem.scale}, stream);
+  launch_over_rows(kernel, kBlockRows, problem, {problem.params, buffers, tile_counters, problem.scale},
+                   stream);
 }
 
-void finish_dq(const Problem& problem, const GradientBuffers& buffers, cudaStream_t stream) {
-  const auto kernel = problem.dtype == ATTNBENCH_F16 ? finish_kernel<__half> : finish_kernel<__nv_bfloat16>;
+void finish_dq(const Problem& problem, const GradientBuffers& buffers, int run, cudaStream_t stream) {
+  const auto kernel = with_storage_type(
+      problem.dtype, [run]<typename T>(T) { return run == 1 ? &finish_kernel<T, 1> : &finish_kernel<T, 4>; });
   launch_over_rows(kernel, kQueryPadding, problem, {problem.params, buffers, nullptr, problem.scale}, stream);
 }
 

@@ -13,7 +13,9 @@ class GradientWorkspace {
 
   [[nodiscard]] size_t bytes() const { return layout_.bytes(); }
   [[nodiscard]] GradientBuffers buffers(std::byte* workspace) const;
-  [[nodiscard]] unsigned* tile_counters(std::byte* workspace) const { return at_offset<unsigned>(workspace, counters_); }
+  [[nodiscard]] unsigned* tile_counters(std::byte* workspace) const {
+    return at_offset<unsigned>(workspace, counters_);
+  }
 
   static constexpr int kTileCounters = 2;
 
@@ -29,9 +31,10 @@ class GradientWorkspace {
 };
 
 // Fills lse_log2 and delta, and zeroes dq_sums and the tile counters.
-void prepare_rows(const Problem& problem, const GradientBuffers& buffers, unsigned* tile_counters, cudaStream_t stream);
+void prepare_rows(const Problem& problem, const GradientBuffers& buffers, unsigned* tile_counters,
+                  cudaStream_t stream);
 
-// Scales dq_sums into dQ, of 16-bit elements.
-void finish_dq(const Problem& problem, const GradientBuffers& buffers, cudaStream_t stream);
+// Scales dq_sums into dQ. `run` is the pieces' layout, as in piece_offset: 1, or for 16-bit elements 4.
+void finish_dq(const Problem& problem, const GradientBuffers& buffers, int run, cudaStream_t stream);
 
 }  // namespace attnbench::kernels

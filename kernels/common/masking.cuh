@@ -7,8 +7,8 @@
 
 namespace attnbench::kernels {
 
-// Hides, in one of the thread's two rows, the scores that `token` does not see or that lie outside `limit`. The
-// accumulator starts at `first_column`. A token that does not exist stands for the nearest one that does.
+// Hides, in one of the thread's two rows, the scores that `token` does not see or that lie outside `limit`.
+// The accumulator starts at `first_column`. A token that does not exist stands for the nearest one that does.
 //
 // Testing bits of a mask compiles to about one instruction an element; comparing columns takes three.
 template <bool kPatterned, int kCount>

@@ -1,5 +1,6 @@
 #include "common/merge_splits.hpp"
 
+#include "api/card.hpp"
 #include "common/online_softmax.cuh"
 #include "ptx/control.cuh"
 
@@ -47,17 +48,18 @@ __global__ void merge_kernel(const ForwardOutput params) {
     }
   }
   out[threadIdx.x] = T(total * normaliser(sum));
-  if (params.lse != nullptr && threadIdx.x == 0) params.lse[row] = log_sum_exp(reference, sum, params.scale_log2);
+  if (params.lse != nullptr && threadIdx.x == 0)
+    params.lse[row] = log_sum_exp(reference, sum, params.scale_log2);
 }
 
 }  // namespace
 
-void merge_splits(const Problem& problem, const Card& card, const ForwardOutput& out, cudaStream_t stream) {
+void merge_splits(const Problem& problem, const ForwardOutput& out, bool early, cudaStream_t stream) {
   const auto kernel = with_storage_type(problem.dtype, []<typename T>(T) { return &merge_kernel<T>; });
   launch({.entry = reinterpret_cast<const void*>(kernel),
           .blocks = static_cast<int>(problem.query_rows()),
           .threads = problem.head_dim,
-          .dependent = card.capability == 90},
+          .dependent = early},
          &out, stream);
 }
 

@@ -47,8 +47,8 @@ struct OnlineSoftmax {
     return ptx::exp2(fmaf(score, scale_log2, -reference[fragment_half(i)] * scale_log2));
   }
 
-  // Whether there is a reference that try_weight can use. It rounds reference * scale_log2, which costs 2^-24 of
-  // that product in the exponent. T is the element type.
+  // Whether there is a reference that try_weight can use. It rounds reference * scale_log2, which costs 2^-24
+  // of that product in the exponent. T is the element type.
   template <typename T>
   __device__ __forceinline__ bool can_try(float scale_log2) const {
     constexpr float kLargestBias = sizeof(T) == 2 ? 0x1p10F : 0x1p5F;

@@ -26,7 +26,8 @@ struct ByColumn {
 };
 
 template <int kCount, typename Statistic>
-__device__ __forceinline__ void scores_to_probabilities(float (&scores)[kCount], float scale_log2, Statistic lse_log2) {
+__device__ __forceinline__ void scores_to_probabilities(float (&scores)[kCount], float scale_log2,
+                                                        Statistic lse_log2) {
 #pragma unroll
   for (int i = 0; i < kCount; ++i) scores[i] = ptx::exp2(fmaf(scores[i], scale_log2, -lse_log2(i)));
 }

@@ -23,7 +23,8 @@ __device__ __forceinline__ void transpose_quad(uint32_t (&row)[4], int lane) {
 
 // Writes one of a thread's two rows without staging, 16 bytes a lane. `columns` is 0 for a row to leave out.
 template <typename T, int kCount>
-__device__ __forceinline__ void store_direct(const float (&values)[kCount], int half, T* row, int columns, int lane) {
+__device__ __forceinline__ void store_direct(const float (&values)[kCount], int half, T* row, int columns,
+                                             int lane) {
 #pragma unroll
   for (int first = 0; first < kCount; first += 16) {
     uint32_t packed[4];
@@ -34,16 +35,39 @@ __device__ __forceinline__ void store_direct(const float (&values)[kCount], int 
     }
     transpose_quad(packed, lane);
     const int column = 2 * first + 8 * (lane % 4);
-    if (column < columns) *reinterpret_cast<uint4*>(row + column) = {packed[0], packed[1], packed[2], packed[3]};
+    if (column < columns)
+      *reinterpret_cast<uint4*>(row + column) = {packed[0], packed[1], packed[2], packed[3]};
   }
 }
 
 template <int kCount>
-__device__ __forceinline__ void store_direct(const float (&values)[kCount], int half, float* row, int columns, int lane) {
+__device__ __forceinline__ void store_direct(const float (&values)[kCount], int half, float* row, int columns,
+                                             int lane) {
 #pragma unroll
   for (int i = 2 * half; i < kCount; i += 4) {
     const int column = fragment_column(lane, i);
     if (column < columns) *reinterpret_cast<float2*>(row + column) = {values[i], values[i + 1]};
+  }
+}
+
+// The same for a product of operands of type T that sums over its second operand's rows. With 4-byte
+// operands, each four accumulators of 8 columns interleave to make 32.
+template <typename T, typename Out, int kCount>
+__device__ __forceinline__ void store_product(const float (&values)[kCount], int half, Out* row, int columns,
+                                              int lane) {
+  if constexpr (sizeof(T) == 2) {
+    store_direct(values, half, row, columns, lane);
+  } else {
+#pragma unroll
+    for (int first = 0; first < kCount; first += 16) {
+#pragma unroll
+      for (int side = 0; side < 2; ++side) {
+        const int i = first + 2 * half + side;
+        const int column = 2 * first + 8 * (lane % 4) + 4 * side;
+        if (column >= columns) continue;
+        *reinterpret_cast<float4*>(row + column) = {values[i], values[i + 4], values[i + 8], values[i + 12]};
+      }
+    }
   }
 }
 

@@ -24,7 +24,9 @@ struct Band {
   [[nodiscard]] ATTNBENCH_SHARED Range seen_by_all(Range some_rows) const {
     return {seen_by(some_rows.end - 1).begin, seen_by(some_rows.begin).end};
   }
-  [[nodiscard]] static ATTNBENCH_SHARED bool live(int /*row*/, int /*column*/) { return true; }  // as in Pattern
+  [[nodiscard]] static ATTNBENCH_SHARED bool live(int /*row*/, int /*column*/) {
+    return true;
+  }  // as in Pattern
   [[nodiscard]] ATTNBENCH_SHARED Band transposed() const { return {columns, rows, 1 - high, 1 - low}; }
 
   // Whether later rows see more columns than earlier ones, as under a causal mask.
@@ -33,7 +35,8 @@ struct Band {
 
 // Query i's diagonal is key i + diagonal. A window of 0 is none.
 ATTNBENCH_SHARED Band make_band(int seq, int seq_kv, bool causal, int diagonal, int64_t window) {
-  const int64_t reach = window > 0 ? smaller<int64_t>(window, 2 * int64_t{kMaxLength}) : 2 * int64_t{kMaxLength};
+  const int64_t reach =
+      window > 0 ? smaller<int64_t>(window, 2 * int64_t{kMaxLength}) : 2 * int64_t{kMaxLength};
   const int64_t low = larger<int64_t>(diagonal - reach + 1, -kMaxLength);
   const int64_t high = smaller<int64_t>(diagonal + (causal ? 1 : reach), kMaxLength);
   return {seq, seq_kv, static_cast<int>(low), static_cast<int>(high)};

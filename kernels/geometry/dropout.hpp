@@ -26,9 +26,11 @@ class Dropout {
  public:
   constexpr Dropout() = default;
 
-  // The probability is rounded to a multiple of 2^-16, and the scale follows the rounded one.
+  // The probability is rounded to a multiple of 2^-16, never to 0 or 1, and the scale follows the rounded
+  // one.
   constexpr Dropout(double probability, uint64_t seed)
-      : threshold_(smaller(static_cast<uint32_t>(probability * 0x1p17 + 1) / 2, 0xFFFFU)),
+      : threshold_(probability > 0 ? clamped(static_cast<uint32_t>(probability * 0x1p17 + 1) / 2, 1U, 0xFFFFU)
+                                   : 0),
         key_(philox(static_cast<uint32_t>(seed), static_cast<uint32_t>(seed >> 32), 0).word[0]) {}
 
   [[nodiscard]] ATTNBENCH_SHARED bool active() const { return threshold_ != 0; }

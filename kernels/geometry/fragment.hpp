@@ -49,7 +49,9 @@ template <int kCount>
 struct ElementBits {
   uint32_t word[ceil_div(kCount, 32)];
 
-  [[nodiscard]] ATTNBENCH_SHARED bool operator[](int i) const { return (word[i / 32] & (1U << (i % 32))) != 0; }
+  [[nodiscard]] ATTNBENCH_SHARED bool operator[](int i) const {
+    return (word[i / 32] & (1U << (i % 32))) != 0;
+  }
 };
 
 // The elements that dropout keeps, in a warp's accumulator whose first row and column are multiples of 16.
@@ -62,13 +64,15 @@ ATTNBENCH_SHARED ElementBits<kCount> kept_elements(const Dropout& dropout, int h
   for (int draw = 0; draw < kCount / 4; ++draw) {
     const int first = 8 * (draw / 2) + draw % 2;
     const int column = first_column + fragment_column(lane, first);
-    const RandomWords drawn = kRowsAreKeys ? dropout.draw(head_index, column, row) : dropout.draw(head_index, row, column);
+    const RandomWords drawn =
+        kRowsAreKeys ? dropout.draw(head_index, column, row) : dropout.draw(head_index, row, column);
     ATTNBENCH_UNROLL
     for (int corner = 0; corner < 4; ++corner) {
       const int row_half = corner % 2;
       const int column_half = corner / 2;
       const int i = first + 2 * corner;
-      if (kRowsAreKeys ? dropout.keeps(drawn, column_half, row_half) : dropout.keeps(drawn, row_half, column_half)) {
+      if (kRowsAreKeys ? dropout.keeps(drawn, column_half, row_half)
+                       : dropout.keeps(drawn, row_half, column_half)) {
         kept.word[i / 32] |= 1U << (i % 32);
       }
     }

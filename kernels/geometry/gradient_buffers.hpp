@@ -14,9 +14,10 @@ inline constexpr int kPieceColumns = 64;
 inline constexpr int kPieceFloats = kWarpRows * kPieceColumns;
 
 struct GradientBuffers {
-  float* lse_log2;  // [batch * heads, padded_seq]; +inf, which makes P zero, for padding and rows without keys
-  float* delta;     // the same shape: each row's sum of dO * O
-  float* dq_sums;   // null if dQ has a kernel of its own
+  float*
+      lse_log2;    // [batch * heads, padded_seq]; +inf, which makes P zero, for padding and rows without keys
+  float* delta;    // the same shape: each row's sum of dO * O
+  float* dq_sums;  // null if dQ has a kernel of its own
   int padded_seq;
   int pieces_across;
 
@@ -30,9 +31,9 @@ struct GradientBuffers {
   }
 };
 
-// Where accumulator element i of a lane lies in its piece.
-ATTNBENCH_SHARED int piece_offset(int lane, int i) {
-  return 4 * lane + i / 4 * 4 * kWarpThreads + i % 4;
+// Where accumulator element i of a lane lies in its piece, when a lane moves `run` floats at a time.
+ATTNBENCH_SHARED int piece_offset(int lane, int i, int run = 4) {
+  return run * lane + i / run * run * kWarpThreads + i % run;
 }
 
 }  // namespace attnbench::kernels

@@ -44,13 +44,17 @@ struct Pattern {
   }
 
   // Without the masks.
-  [[nodiscard]] ATTNBENCH_SHARED Range seen_by(int row) const { return band.seen_by(row).within(sequence_of(row)); }
+  [[nodiscard]] ATTNBENCH_SHARED Range seen_by(int row) const {
+    return band.seen_by(row).within(sequence_of(row));
+  }
 
   // Starts and ends in a live block.
   [[nodiscard]] ATTNBENCH_SHARED Range seen_by_any(Range rows) const {
     Range seen{seen_by(rows.begin).begin, seen_by(rows.end - 1).end};
-    while (!seen.empty() && !live(rows.begin, seen.begin)) seen.begin = (seen.begin / kMaskBlock + 1) * kMaskBlock;
-    while (!seen.empty() && !live(rows.begin, seen.end - 1)) seen.end = (seen.end - 1) / kMaskBlock * kMaskBlock;
+    while (!seen.empty() && !live(rows.begin, seen.begin))
+      seen.begin = (seen.begin / kMaskBlock + 1) * kMaskBlock;
+    while (!seen.empty() && !live(rows.begin, seen.end - 1))
+      seen.end = (seen.end - 1) / kMaskBlock * kMaskBlock;
     return seen;
   }
 

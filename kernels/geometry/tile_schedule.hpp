@@ -89,10 +89,12 @@ struct TileSchedule {
   }
 
   template <typename Sight>
-  [[nodiscard]] ATTNBENCH_SHARED Share share(const Tile& of, int group, int block_width, const Sight& sight) const {
+  [[nodiscard]] ATTNBENCH_SHARED Share share(const Tile& of, int group, int block_width,
+                                             const Sight& sight) const {
     const Range own = tokens(first_token(of, group), group_tokens);
     if (own.empty()) return {};
-    const Range blocks = blocks_touching(sight.seen_by_any(own).within(of.columns), of.columns.begin, block_width);
+    const Range blocks =
+        blocks_touching(sight.seen_by_any(own).within(of.columns), of.columns.begin, block_width);
     return {blocks.empty() ? Range{0, 1} : blocks,
             blocks_inside(sight.seen_by_all(own).within(of.columns), of.columns.begin, block_width)};
   }
@@ -132,7 +134,8 @@ constexpr int64_t count_tiles(int64_t batch, int64_t heads, int64_t rows, const 
 }
 
 // The tile count must fit an int.
-constexpr TileSchedule make_schedule(int batch, int heads, int kv_heads, const Band& band, const Tiling& tiling) {
+constexpr TileSchedule make_schedule(int batch, int heads, int kv_heads, const Band& band,
+                                     const Tiling& tiling) {
   const int group_tokens = tiling.group_rows / tiling.pack;
   const int tile_tokens = tiling.groups * group_tokens;
   const int lane_tiles = ceil_div(band.rows, tile_tokens);

@@ -62,16 +62,19 @@ __global__ void norm_gradient_kernel(Matrix shape, const void* x, const void* ga
     };
     float along_x = 0.F;
     for_each_vector([&](int64_t, const Floats<T>& values, const Floats<T>& incoming, const Floats<T>& gains) {
-      for (int i = 0; i < Vector<T>::kSize; ++i) along_x += values.element[i] * incoming.element[i] * gains.element[i];
+      for (int i = 0; i < Vector<T>::kSize; ++i)
+        along_x += values.element[i] * incoming.element[i] * gains.element[i];
     });
     const float factor = inverse_rms[row];
     along_x = sum_across<kWarpThreads>(along_x) * factor * factor / shape.columns;
-    for_each_vector([&](int64_t at, const Floats<T>& values, const Floats<T>& incoming, const Floats<T>& gains) {
-      const Floats<T> residual = load<T>(d_residual, at);
-      store<T>(d_x, at, [&](int i) {
-        return residual.element[i] + factor * (incoming.element[i] * gains.element[i] - values.element[i] * along_x);
-      });
-    });
+    for_each_vector(
+        [&](int64_t at, const Floats<T>& values, const Floats<T>& incoming, const Floats<T>& gains) {
+          const Floats<T> residual = load<T>(d_residual, at);
+          store<T>(d_x, at, [&](int i) {
+            return residual.element[i] +
+                   factor * (incoming.element[i] * gains.element[i] - values.element[i] * along_x);
+          });
+        });
   }
 }
 
@@ -79,7 +82,8 @@ __global__ void norm_gradient_kernel(Matrix shape, const void* x, const void* ga
 constexpr int kRowSets = 512;
 
 template <typename T>
-__global__ void gain_sets_kernel(Matrix shape, const void* x, const float* inverse_rms, const void* d_y, Floats<T>* sums) {
+__global__ void gain_sets_kernel(Matrix shape, const void* x, const float* inverse_rms, const void* d_y,
+                                 Floats<T>* sums) {
   const int64_t vectors = shape.columns / Vector<T>::kSize;
   for (int64_t item = grid_thread(); item < kRowSets * vectors; item += grid_threads()) {
     Floats<T> sum{};
@@ -87,7 +91,8 @@ __global__ void gain_sets_kernel(Matrix shape, const void* x, const float* inver
     for (int64_t row = item / vectors; row < shape.rows; row += kRowSets) {
       const Floats<T> values = load<T>(x, row * vectors + item % vectors);
       const Floats<T> incoming = load<T>(d_y, row * vectors + item % vectors);
-      for (int i = 0; i < Vector<T>::kSize; ++i) sum.element[i] += values.element[i] * inverse_rms[row] * incoming.element[i];
+      for (int i = 0; i < Vector<T>::kSize; ++i)
+        sum.element[i] += values.element[i] * inverse_rms[row] * incoming.element[i];
     }
     sums[item] = sum;
   }
@@ -96,10 +101,12 @@ __global__ void gain_sets_kernel(Matrix shape, const void* x, const float* inver
 // A warp a column.
 template <typename T>
 __global__ void gain_total_kernel(int64_t columns, const float* sums, T* d_gain) {
-  for (int64_t column = grid_thread() / kWarpThreads; column < columns; column += grid_threads() / kWarpThreads) {
+  for (int64_t column = grid_thread() / kWarpThreads; column < columns;
+       column += grid_threads() / kWarpThreads) {
     float sum = 0.F;
 #pragma unroll
-    for (int set = 0; set < kRowSets; set += kWarpThreads) sum += sums[(set + threadIdx.x % kWarpThreads) * columns + column];
+    for (int set = 0; set < kRowSets; set += kWarpThreads)
+      sum += sums[(set + threadIdx.x % kWarpThreads) * columns + column];
     sum = sum_across<kWarpThreads>(sum);
     if (threadIdx.x % kWarpThreads == 0) d_gain[column] = T(sum);
   }
@@ -151,7 +158,8 @@ cudaError_t map(const Matrix& shape, const void* a, const void* b, void* result,
 cudaError_t rms_norm(const Matrix& shape, const void* x, const void* gain, void* y, float* inverse_rms,
                      cudaStream_t stream) {
   with_storage_type(shape.dtype, [&]<typename T>(T) {
-    norm_kernel<T><<<loop_blocks(shape.rows * kWarpThreads), kLoopThreads, 0, stream>>>(shape, x, gain, y, inverse_rms);
+    norm_kernel<T>
+        <<<loop_blocks(shape.rows * kWarpThreads), kLoopThreads, 0, stream>>>(shape, x, gain, y, inverse_rms);
   });
   return cudaGetLastError();
 }
@@ -165,8 +173,9 @@ cudaError_t rms_norm_gradient(const Matrix& shape, const void* x, const void* ga
                               cudaStream_t stream) {
   with_storage_type(shape.dtype, [&]<typename T>(T) {
     // d_x may overwrite d_y, so it comes last.
-    gain_sets_kernel<T><<<loop_blocks(kRowSets * shape.columns / Vector<T>::kSize), kLoopThreads, 0, stream>>>(
-        shape, x, inverse_rms, d_y, static_cast<Floats<T>*>(scratch));
+    gain_sets_kernel<T>
+        <<<loop_blocks(kRowSets * shape.columns / Vector<T>::kSize), kLoopThreads, 0, stream>>>(
+            shape, x, inverse_rms, d_y, static_cast<Floats<T>*>(scratch));
     gain_total_kernel<<<loop_blocks(shape.columns * kWarpThreads), kLoopThreads, 0, stream>>>(
         shape.columns, static_cast<const float*>(scratch), static_cast<T*>(d_gain));
     norm_gradient_kernel<T><<<loop_blocks(shape.rows * kWarpThreads), kLoopThreads, 0, stream>>>(
@@ -179,7 +188,8 @@ cudaError_t gelu(const Matrix& shape, const void* x, void* y, cudaStream_t strea
   return map<Gelu>(shape, x, x, y, stream);
 }
 
-cudaError_t gelu_gradient(const Matrix& shape, const void* x, const void* d_y, void* d_x, cudaStream_t stream) {
+cudaError_t gelu_gradient(const Matrix& shape, const void* x, const void* d_y, void* d_x,
+                          cudaStream_t stream) {
   return map<GeluGradient>(shape, x, d_y, d_x, stream);
 }
 

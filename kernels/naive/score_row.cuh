@@ -75,7 +75,8 @@ struct RowShare {
   }
 
   __device__ bool shows(int at) const {
-    return seen.holds(at) && (!kPatterned || (pattern.live(token, origin + at) && pattern.pairs.shows(token, origin + at)));
+    return seen.holds(at) &&
+           (!kPatterned || (pattern.live(token, origin + at) && pattern.pairs.shows(token, origin + at)));
   }
 
   static __device__ int column(int turn) { return threadIdx.x % kTeam * kSize + turn * kStep; }
@@ -98,7 +99,9 @@ struct RowShare {
     return values;
   }
 
-  __device__ Floats load(const T* data, int first, float hidden) const { return widen(fetch(data, first), first, hidden); }
+  __device__ Floats load(const T* data, int first, float hidden) const {
+    return widen(fetch(data, first), first, hidden);
+  }
 
   template <typename Value>
   __device__ void store(T* data, int first, Value value) const {

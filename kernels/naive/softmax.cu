@@ -12,7 +12,8 @@ constexpr int kHeld = 4;
 
 template <typename T, int kTeam, bool kPatterned>
 __global__ void __launch_bounds__(Team<kTeam>::kBlockThreads, kPatterned || kTeam > 256 ? 1 : 0)
-    softmax_kernel(ScoreShape shape, const __grid_constant__ Pattern pattern, int64_t first_row, T* scores, T* dropped) {
+    softmax_kernel(ScoreShape shape, const __grid_constant__ Pattern pattern, int64_t first_row, T* scores,
+                   T* dropped) {
   using Share = RowShare<T, kTeam, kPatterned>;
   const Share row(shape, pattern, first_row);
   Vector<T> stored[kHeld];
@@ -62,7 +63,8 @@ __global__ void __launch_bounds__(Team<kTeam>::kBlockThreads, kPatterned || kTea
 
 template <typename T, int kTeam, bool kPatterned>
 __global__ void __launch_bounds__(Team<kTeam>::kBlockThreads, kPatterned || kTeam > 256 ? 1 : 0)
-    gradient_kernel(ScoreShape shape, const __grid_constant__ Pattern pattern, int64_t first_row, const T* probabilities, T* gradient) {
+    gradient_kernel(ScoreShape shape, const __grid_constant__ Pattern pattern, int64_t first_row,
+                    const T* probabilities, T* gradient) {
   using Share = RowShare<T, kTeam, kPatterned>;
   const Share row(shape, pattern, first_row);
   Vector<T> held[kHeld][2];
@@ -82,7 +84,8 @@ __global__ void __launch_bounds__(Team<kTeam>::kBlockThreads, kPatterned || kTea
 #pragma unroll
     for (int turn = 0; turn < kHeld; ++turn) {
       const int first = row.column(turn);
-      if (first < row.length) visit(first, row.widen(held[turn][0], first, 0.F), row.widen(held[turn][1], first, 0.F));
+      if (first < row.length)
+        visit(first, row.widen(held[turn][0], first, 0.F), row.widen(held[turn][1], first, 0.F));
     }
     for (int first = row.column(kHeld); first < row.length; first += Share::kStep) {
       visit(first, row.load(probabilities, first, 0.F), row.load(gradient, first, 0.F));
@@ -113,7 +116,8 @@ cudaError_t launch_over_rows(const ScoreShape& shape, Launch launch) {
   const int64_t seq = packed ? shape.mask_columns : shape.seq;
   const int64_t seq_kv = packed ? shape.mask_columns : shape.seq_kv;
   if (seq > kMaxLength || seq_kv > kMaxLength) return cudaErrorInvalidValue;
-  const Pattern pattern = make_pattern(make_band(seq, seq_kv, shape.causal, shape.diagonal, shape.window), shape.pattern);
+  const Pattern pattern =
+      make_pattern(make_band(seq, seq_kv, shape.causal, shape.diagonal, shape.window), shape.pattern);
   with_storage_type(shape.dtype, [&]<typename T>(T element) {
     const auto launch_as = [&]<typename F>(F form) {
       constexpr int64_t kRowsAGrid = int64_t{1} << 30;
@@ -146,21 +150,26 @@ __global__ void sum_groups_kernel(const T* per_head, attnbench_tensor out, int64
     for (int64_t member = 0; member < group; ++member) {
       sum += static_cast<float>(per_head[(head_index * group + member) * head_size + within]);
     }
-    row_of<T>(out, head_index / kv_heads, head_index % kv_heads, within / head_dim)[within % head_dim] = T(sum);
+    row_of<T>(out, head_index / kv_heads, head_index % kv_heads, within / head_dim)[within % head_dim] =
+        T(sum);
   }
 }
 
 }  // namespace
 
 cudaError_t masked_softmax(const ScoreShape& shape, void* scores, cudaStream_t stream, void* dropped) {
-  return launch_over_rows(shape, [&]<typename T, typename F>(T, F, int blocks, int threads, const Pattern& pattern, int64_t first) {
-    softmax_kernel<T, F::kTeam, F::kPatterned><<<blocks, threads, 0, stream>>>(shape, pattern, first, static_cast<T*>(scores), static_cast<T*>(dropped == nullptr ? scores : dropped));
+  return launch_over_rows(shape, [&]<typename T, typename F>(T, F, int blocks, int threads,
+                                                             const Pattern& pattern, int64_t first) {
+    softmax_kernel<T, F::kTeam, F::kPatterned>
+        <<<blocks, threads, 0, stream>>>(shape, pattern, first, static_cast<T*>(scores),
+                                         static_cast<T*>(dropped == nullptr ? scores : dropped));
   });
 }
 
 cudaError_t softmax_gradient(const ScoreShape& shape, const void* probabilities, void* gradient,
                              cudaStream_t stream) {
-  return launch_over_rows(shape, [&]<typename T, typename F>(T, F, int blocks, int threads, const Pattern& pattern, int64_t first) {
+  return launch_over_rows(shape, [&]<typename T, typename F>(T, F, int blocks, int threads,
+                                                             const Pattern& pattern, int64_t first) {
     gradient_kernel<T, F::kTeam, F::kPatterned><<<blocks, threads, 0, stream>>>(
         shape, pattern, first, static_cast<const T*>(probabilities), static_cast<T*>(gradient));
   });

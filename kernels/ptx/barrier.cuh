@@ -19,13 +19,15 @@ __device__ __forceinline__ void mbarrier_arrive(uint32_t barrier) {
 
 // Predicated, where an `if` would split the warp's instruction stream.
 __device__ __forceinline__ void mbarrier_arrive_if(uint32_t barrier, bool condition) {
-  asm volatile("{ .reg .pred p; setp.ne.b32 p, %1, 0; @p mbarrier.arrive.shared::cta.b64 _, [%0]; }" ::"r"(barrier),
-               "r"(int{condition})
-               : "memory");
+  asm volatile(
+      "{ .reg .pred p; setp.ne.b32 p, %1, 0; @p mbarrier.arrive.shared::cta.b64 _, [%0]; }" ::"r"(barrier),
+      "r"(int{condition})
+      : "memory");
 }
 
 __device__ __forceinline__ void mbarrier_arrive_expect(uint32_t barrier, int bytes) {
-  asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(barrier), "r"(bytes) : "memory");
+  asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(barrier), "r"(bytes)
+               : "memory");
 }
 
 // Returns once the phase of this parity has completed.

@@ -12,10 +12,10 @@ namespace attnbench::kernels::ptx {
 // d[16 x 8] += a[16 x k] * b[k x 8], where k is 32 bytes of T. float stands for tf32.
 template <typename T>
 __device__ __forceinline__ void mma(float* d, const uint32_t* a, const uint32_t* b) {
-#define MMA(shape, type)                                                                               \
-  asm("mma.sync.aligned." shape ".row.col.f32." type "." type                                          \
-      ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"                           \
-      : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3])                                                 \
+#define MMA(shape, type)                                                     \
+  asm("mma.sync.aligned." shape ".row.col.f32." type "." type                \
+      ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
+      : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3])                       \
       : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]))
   if constexpr (std::is_same_v<T, __half>) {
     MMA("m16n8k16", "f16");
@@ -29,7 +29,8 @@ __device__ __forceinline__ void mma(float* d, const uint32_t* a, const uint32_t*
 
 // 16 bytes from global to shared memory, or zeros without touching `from`.
 __device__ __forceinline__ void copy_async(uint32_t to, const void* from, bool exists) {
-  asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "r"(exists ? 16 : 0)
+  asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;" ::"r"(to), "l"(from),
+               "r"(exists ? 16 : 0)
                : "memory");
 }
 

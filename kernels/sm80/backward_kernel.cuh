@@ -20,6 +20,8 @@ class Backward {
   static constexpr bool kKeepsKeys = kMakes != Makes::kDq;
   static constexpr bool kMakesDs = kMakes != Makes::kDv;
   static constexpr bool kMakesDv = kMakes == Makes::kDkDv || kMakes == Makes::kDv;
+  static constexpr bool kAddsDq = Variant::kConfig.adds_dq;
+  static_assert(!kAddsDq || (kKeepsKeys && kMakesDs));
 
  public:
   static constexpr int kThreads = G::kThreads;
@@ -29,6 +31,7 @@ class Backward {
     [[no_unique_address]] Optional<kMakesDs, typename G::Kept> kept_dp;
     typename G::Block score_block[G::kStages];
     typename G::Block dp_block[G::kStages];
+    [[no_unique_address]] Optional<kAddsDq, SharedTile<T, G::Kept::kRows, G::kWidth>> ds;  // transposed
     alignas(16) float statistic[G::kStages][2][G::kWidth];  // with keys kept: log-sum-exp, then delta
   };
 
@@ -45,17 +48,19 @@ class Backward {
         tile_, kKeepsKeys ? params_.members : 1, sight(),
         [&](int member, int block, int stage) { load_block(member, block, stage); },
         [&](int member, int block, int stage) {
-          if (share_.blocks.holds(block)) step(member, block, stage);
+          // dQ needs every key's dS, so then no warp skips a block.
+          if (kAddsDq || share_.blocks.holds(block)) step(member, block, stage);
         });
     if constexpr (kMakesDs) store(score_gradient_, params_.scale, params_.score_gradient);
-    if constexpr (kMakesDv) store(d_v_, kPatterned ? params_.pattern.dropout.template scale<float>() : 1.F, params_.d_v);
+    if constexpr (kMakesDv)
+      store(d_v_, kPatterned ? params_.pattern.dropout.template scale<float>() : 1.F, params_.d_v);
   }
 
  private:
   __device__ __forceinline__ void load_kept() {
     const auto load = [&](typename G::Kept& to, const attnbench_tensor& from) {
-      to.template load_tokens<kThreads>(from, tile_.batch, tile_.head, tile_.first_token, params_.schedule.rows,
-                                        params_.head_dim);
+      to.template load_tokens<kThreads>(from, tile_.batch, tile_.head, tile_.first_token,
+                                        params_.schedule.rows, params_.head_dim);
     };
     load(shared_.kept_score, params_.kept.score);
     if constexpr (kMakesDs) load(shared_.kept_dp, params_.kept.dp);
@@ -72,8 +77,8 @@ class Backward {
 
   __device__ __forceinline__ void load_block(int member, int block, int stage) {
     const auto load = [&](typename G::Block& to, const attnbench_tensor& from) {
-      to.template load_tokens<kThreads>(from, tile_.batch, tile_.kv_head * params_.members + member, first_column(block),
-                                        params_.pattern.band.columns, params_.head_dim);
+      to.template load_tokens<kThreads>(from, tile_.batch, tile_.kv_head * params_.members + member,
+                                        first_column(block), params_.pattern.band.columns, params_.head_dim);
     };
     load(shared_.score_block[stage], params_.streamed.score);
     load(shared_.dp_block[stage], params_.streamed.dp);
@@ -90,7 +95,9 @@ class Backward {
     const int first_row = warp_ * G::kWarpTokens;
     float p[kTiles][kScores];
     Math::over_head(p, shared_.kept_score, first_row, shared_.score_block[stage], lane_);
-    if (!share_.unmasked.holds(block)) mask(p, block);
+    // A key past the end is a row of zeros whose P may overflow, which only dQ would notice.
+    const bool ragged = kAddsDq && tile_.first_token + G::Kept::kRows > params_.schedule.rows;
+    if (!share_.unmasked.holds(block) || ragged) mask(p, block);
 #pragma unroll
     for (int tile = 0; tile < kTiles; ++tile) {
       scores_to_probabilities(p[tile], params_.scale_log2, statistic(lse_log2_[tile], stage, 0));
@@ -103,21 +110,54 @@ class Backward {
       if (kPatterned && params_.pattern.dropout.active()) {
         const Dropout& dropout = params_.pattern.dropout;
         dp_to_ds(ds[tile], p[tile], statistic(delta_[tile], stage, 1),
-                 kept_elements<kScores, kKeepsKeys>(dropout, head_index(member), tile_.first_token + first_row + kWarpRows * tile, first_column(block), lane_),
+                 kept_elements<kScores, kKeepsKeys>(dropout, head_index(member),
+                                                    tile_.first_token + first_row + kWarpRows * tile,
+                                                    first_column(block), lane_),
                  dropout.scale<float>());
       } else {
         dp_to_ds(ds[tile], p[tile], statistic(delta_[tile], stage, 1));
       }
     }
+    if constexpr (kAddsDq) {
+#pragma unroll
+      for (int tile = 0; tile < kTiles; ++tile)
+        Math::share(ds[tile], shared_.ds, first_row + kWarpRows * tile, lane_);
+    }
     if constexpr (kMakesDv) Math::over_block(d_v_, p, shared_.dp_block[stage], lane_);
     if constexpr (kMakesDs) Math::over_block(score_gradient_, ds, shared_.score_block[stage], lane_);
+    if constexpr (kAddsDq) add_dq(member, block);
+  }
+
+  // The warps divide the block's dQ into patches of 16 or 32 queries by 32 or 64 columns.
+  __device__ __forceinline__ void add_dq(int member, int block) const {
+    constexpr int kPatchSize = G::kWidth * G::kHeadDim / (kThreads / kWarpThreads);
+    constexpr int kPatchRows = smaller(kPatchSize / 32, smaller(G::kWidth, 32));
+    constexpr int kPatchColumns = kPatchSize / kPatchRows;
+    static_assert(kPatchRows >= kWarpRows && kPatchColumns <= kPieceColumns);
+    const int first_query = warp_ % (G::kWidth / kPatchRows) * kPatchRows;
+    const int column = warp_ / (G::kWidth / kPatchRows) * kPatchColumns;
+    __syncthreads();  // dS is whole; the next block's barrier keeps it until all have read it
+    if (column >= params_.head_dim) return;
+
+    float patch[kPatchRows / kWarpRows][kPatchColumns / 2];
+    Math::over_kept(patch, shared_.ds, first_query, shared_.kept_score, column, lane_);
+#pragma unroll
+    for (int tile = 0; tile < kPatchRows / kWarpRows; ++tile) {
+      const int token = first_column(block) + first_query + kWarpRows * tile;
+      float* sums = params_.buffers.dq_sums +
+                    params_.buffers.piece(head_index(member), token, column / kPieceColumns) +
+                    piece_offset(lane_, column % kPieceColumns / 2, 1);
+#pragma unroll
+      for (int i = 0; i < kPatchColumns / 2; ++i) atomicAdd(sums + piece_offset(0, i, 1), patch[tile][i]);
+    }
   }
 
   __device__ __forceinline__ void mask(float (&scores)[kTiles][kScores], int block) const {
 #pragma unroll
     for (int i = 0; i < 2 * kTiles; ++i) {
-      mask_row<kPatterned>(scores[i / 2], i % 2, params_.pattern, row(i / 2, i % 2).token, tile_.columns,
-                           first_column(block), lane_);
+      const TileRow at = row(i / 2, i % 2);
+      mask_row<kPatterned>(scores[i / 2], i % 2, params_.pattern, at.token,
+                           at.exists ? tile_.columns : Range{0, 0}, first_column(block), lane_);
     }
     __syncwarp();
   }
@@ -130,8 +170,8 @@ class Backward {
 #pragma unroll
       for (int half = 0; half < 2; ++half) {
         const TileRow at = row(tile, half);
-        Math::store(gradient[tile], half, row_of<T>(to, tile_.batch, at.head, at.token), at.exists ? params_.head_dim : 0,
-                    lane_);
+        store_product<T>(gradient[tile], half, row_of<T>(to, tile_.batch, at.head, at.token),
+                         at.exists ? params_.head_dim : 0, lane_);
       }
     }
   }
@@ -150,8 +190,12 @@ class Backward {
   __device__ __forceinline__ int head_index(int member) const {
     return tile_.batch * params_.heads + tile_.head * params_.members + member;
   }
-  __device__ __forceinline__ int first_column(int block) const { return tile_.columns.begin + block * G::kWidth; }
-  __device__ __forceinline__ const auto& sight() const { return sight_of<kPatterned>(params_.pattern); }
+  __device__ __forceinline__ int first_column(int block) const {
+    return tile_.columns.begin + block * G::kWidth;
+  }
+  __device__ __forceinline__ const auto& sight() const {
+    return sight_of<kPatterned>(params_.pattern);
+  }
 
   const BackwardParams& params_;
   Shared& shared_ = shared_memory<Shared>();

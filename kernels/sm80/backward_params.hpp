@@ -1,8 +1,8 @@
 // What the host and the portable backward kernels agree on.
 //
 // A block keeps rows of two tensors and streams rows of the other two past them. The pair that makes the
-// scores is Q and K; the pair that makes dP is dO and V. Each gradient row is summed by one warp, so the
-// results never depend on timing.
+// scores is Q and K; the pair that makes dP is dO and V. Unless a kernel `adds_dq`, each gradient row is
+// summed by one warp, so the results never depend on timing.
 #pragma once
 
 #include "geometry/gradient_buffers.hpp"
@@ -19,6 +19,7 @@ struct BackwardConfig {
   int element_bytes;  // 2 serves f16 and bf16; 4 serves f32 and tf32
   Makes makes;
   Shape shape;
+  bool adds_dq = false;    // with dK: also adds its part of dQ to fp32 sums in memory, in no fixed order
   bool patterned = false;  // knows packed sequences, masks in memory and dropout
 };
 

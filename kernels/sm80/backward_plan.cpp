@@ -35,17 +35,20 @@ void run(const Problem& problem, const Card& card, const Kernel& kernel, const G
   launch(launch_of(kernel, problem.dtype, params.schedule.tiles), &params, stream);
 }
 
-std::vector<const Kernel*> choose_kernels(const Problem& problem, const Card& card) {
-  const auto making = [&](Makes makes) -> const Kernel* {
+// Empty if the card lacks one of the kernels.
+std::vector<const Kernel*> choose_kernels(const Problem& problem, const Card& card, bool sums_dq) {
+  const auto making = [&](Makes makes, bool adds_dq) -> const Kernel* {
     Problem automatic = problem;  // KNOB
     automatic.variant.clear();  // KNOB
-    if (!problem.variant.empty()) for (auto* k : tightest_kernels<BackwardConfig>(problem, card, [](auto&) { return true; })) if (k->config.makes == makes && k->config.head_dim == problem.head_dim) return k;  // KNOB
-    const auto kernels =
-        tightest_kernels<BackwardConfig>(automatic, card, [&](const BackwardConfig& config) { return config.makes == makes; });
+    if (!problem.variant.empty()) for (auto* k : tightest_kernels<BackwardConfig>(problem, card, [](auto&) { return true; })) if (k->config.makes == makes && k->config.adds_dq == adds_dq && k->config.head_dim == problem.head_dim) return k;  // KNOB
+    const auto kernels = tightest_kernels<BackwardConfig>(
+        automatic, card, [&](const BackwardConfig& config) { return config.makes == makes && config.adds_dq == adds_dq; });
     return kernels.empty() ? nullptr : kernels.front();
   };
-  std::vector<const Kernel*> kernels{making(Makes::kDkDv), making(Makes::kDq)};
-  if (kernels.front() == nullptr) kernels = {making(Makes::kDk), making(Makes::kDv), kernels.back()};
+  const bool wide = making(Makes::kDkDv, false) == nullptr;
+  std::vector<const Kernel*> kernels{making(wide ? Makes::kDk : Makes::kDkDv, sums_dq)};
+  if (wide) kernels.push_back(making(Makes::kDv, false));
+  if (!sums_dq) kernels.push_back(making(Makes::kDq, false));
   if (std::ranges::count(kernels, nullptr) > 0) kernels.clear();
   return kernels;
 }
@@ -53,13 +56,15 @@ std::vector<const Kernel*> choose_kernels(const Problem& problem, const Card& ca
 }  // namespace
 
 std::optional<Plan> plan_backward(const Problem& problem, const Card& card) {
-  const std::vector<const Kernel*> kernels = choose_kernels(problem, card);
+  const bool sums_dq = problem.params.deterministic == 0 && !choose_kernels(problem, card, true).empty() && problem.variant != "pqa";
+  const std::vector<const Kernel*> kernels = choose_kernels(problem, card, sums_dq);
   if (kernels.empty()) return std::nullopt;
-  const GradientWorkspace layout(problem, false);
+  const GradientWorkspace layout(problem, sums_dq);
   return Plan{"sm80/" + full_names(kernels), layout.bytes(), [=](std::byte* workspace, cudaStream_t stream) {
                 const GradientBuffers buffers = layout.buffers(workspace);
                 prepare_rows(problem, buffers, layout.tile_counters(workspace), stream);
                 for (const Kernel* kernel : kernels) run(problem, card, *kernel, buffers, stream);
+                if (sums_dq) finish_dq(problem, buffers, 1, stream);
               }};
 }
 

@@ -3,6 +3,7 @@
 
 #include "api/compiled_kernel.hpp"
 #include "common/shared_memory.cuh"
+#include "common/store_rows.cuh"
 #include "geometry/pattern.hpp"
 #include "sm80/config.hpp"
 #include "sm80/products_16bit.cuh"

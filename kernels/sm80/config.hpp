@@ -7,14 +7,17 @@ namespace attnbench::kernels::sm80 {
 // The tile shape of a portable kernel.
 struct Shape {
   int warps;
-  int row_tiles;  // of 16 rows, a warp. 2 halves the reads of shared memory, which bound 1, if registers allow.
+  int row_tiles;  // of 16 rows, a warp. 2 halves the reads of shared memory, which bound 1, if registers
+                  // allow.
   int block_width;
   int stages = 2;  // 2 loads the next block during this one
 
   [[nodiscard]] constexpr Tiling tiling() const { return {warps, kWarpRows * row_tiles}; }
 
   // Registers allow eight warps a multiprocessor.
-  [[nodiscard]] constexpr int resident_blocks(int multiprocessors) const { return multiprocessors * 8 / warps; }
+  [[nodiscard]] constexpr int resident_blocks(int multiprocessors) const {
+    return multiprocessors * 8 / warps;
+  }
 };
 
 }  // namespace attnbench::kernels::sm80

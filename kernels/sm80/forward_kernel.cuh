@@ -1,5 +1,5 @@
-// The portable forward kernel, on cp.async, ldmatrix and mma.sync. A block takes one tile of queries, and each
-// of its warps skips the blocks of keys that its own rows do not see.
+// The portable forward kernel, on cp.async, ldmatrix and mma.sync. A block takes one tile of queries, and
+// each of its warps skips the blocks of keys that its own rows do not see.
 #pragma once
 
 #include "common/forward_output.cuh"
@@ -36,14 +36,17 @@ class Forward {
   __device__ __forceinline__ void run() {
     const int head_dim = params_.out.head_dim;
     shared_.q.template load<kThreads>(head_dim, [&](int index, bool& exists) {
-      const TileRow row = params_.schedule.template row<true>(tile_, index / G::kWarpTokens, index % G::kWarpTokens);
+      const TileRow row =
+          params_.schedule.template row<true>(tile_, index / G::kWarpTokens, index % G::kWarpTokens);
       exists = row.exists;
       return row_of<T>(params_.q, tile_.batch, row.head, row.token);
     });
     const auto load = [&](int, int block, int stage) {
       const int keys = params_.pattern.band.columns;
-      shared_.k[stage].template load_tokens<kThreads>(params_.k, tile_.batch, tile_.kv_head, first_key(block), keys, head_dim);
-      shared_.v[stage].template load_tokens<kThreads>(params_.v, tile_.batch, tile_.kv_head, first_key(block), keys, head_dim);
+      shared_.k[stage].template load_tokens<kThreads>(params_.k, tile_.batch, tile_.kv_head, first_key(block),
+                                                      keys, head_dim);
+      shared_.v[stage].template load_tokens<kThreads>(params_.v, tile_.batch, tile_.kv_head, first_key(block),
+                                                      keys, head_dim);
     };
     stream_blocks<G>(tile_, 1, sight(), load, [&](int, int block, int stage) {
       if (share_.blocks.holds(block)) step(block, stage);
@@ -102,8 +105,8 @@ class Forward {
   __device__ __forceinline__ void mask(float (&scores)[kTiles][kScores], int block) const {
 #pragma unroll
     for (int i = 0; i < 2 * kTiles; ++i) {
-      mask_row<kPatterned>(scores[i / 2], i % 2, params_.pattern, row(i / 2, i % 2).token, tile_.columns, first_key(block),
-                           lane_);
+      mask_row<kPatterned>(scores[i / 2], i % 2, params_.pattern, row(i / 2, i % 2).token, tile_.columns,
+                           first_key(block), lane_);
     }
     __syncwarp();
   }
@@ -111,8 +114,9 @@ class Forward {
   __device__ __forceinline__ void drop(float (&weights)[kTiles][kScores], int block) const {
 #pragma unroll
     for (int tile = 0; tile < kTiles; ++tile) {
-      const auto kept = kept_elements<kScores, false>(params_.pattern.dropout, tile_.batch * params_.out.heads + tile_.head,
-                               params_.schedule.first_token(tile_, warp_) + kWarpRows * tile, first_key(block), lane_);
+      const auto kept = kept_elements<kScores, false>(
+          params_.pattern.dropout, tile_.batch * params_.out.heads + tile_.head,
+          params_.schedule.first_token(tile_, warp_) + kWarpRows * tile, first_key(block), lane_);
 #pragma unroll
       for (int i = 0; i < kScores; ++i) weights[tile][i] = kept[i] ? weights[tile][i] : 0.F;
     }
@@ -131,9 +135,10 @@ class Forward {
       const TileRow at = row(tile, half);
       const int columns = at.exists ? out.head_dim : 0;
       if (out.splits > 1) {
-        Math::store(o_[tile], half, store_split_state(out, tile_, at, softmax, half, lane_), columns, lane_);
+        store_product<T>(o_[tile], half, store_split_state(out, tile_, at, softmax, half, lane_), columns,
+                         lane_);
       } else {
-        Math::store(o_[tile], half, row_of<T>(out.o, tile_.batch, at.head, at.token), columns, lane_);
+        store_product<T>(o_[tile], half, row_of<T>(out.o, tile_.batch, at.head, at.token), columns, lane_);
         store_lse(out, tile_, at, softmax, half, lane_);
       }
     }
@@ -142,8 +147,12 @@ class Forward {
   __device__ __forceinline__ TileRow row(int tile, int half) const {
     return params_.schedule.template row<true>(tile_, warp_, kWarpRows * tile + fragment_row(lane_, half));
   }
-  __device__ __forceinline__ int first_key(int block) const { return tile_.columns.begin + block * G::kWidth; }
-  __device__ __forceinline__ const auto& sight() const { return sight_of<kPatterned>(params_.pattern); }
+  __device__ __forceinline__ int first_key(int block) const {
+    return tile_.columns.begin + block * G::kWidth;
+  }
+  __device__ __forceinline__ const auto& sight() const {
+    return sight_of<kPatterned>(params_.pattern);
+  }
 
   const ForwardParams& params_;
   Shared& shared_ = shared_memory<Shared>();

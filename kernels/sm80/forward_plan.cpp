@@ -13,7 +13,8 @@ constexpr int kLeastSplitKeys = 256;
 }  // namespace
 
 std::optional<Plan> plan_forward(const Problem& problem, const Card& card) {
-  const auto kernels = tightest_kernels<ForwardConfig>(problem, card, [](const ForwardConfig&) { return true; });
+  const auto kernels =
+      tightest_kernels<ForwardConfig>(problem, card, [](const ForwardConfig&) { return true; });
   if (kernels.empty()) return std::nullopt;
   const CompiledKernel<ForwardConfig>* kernel = kernels.front();
   const Shape& shape = kernel->config.shape;
@@ -30,7 +31,7 @@ std::optional<Plan> plan_forward(const Problem& problem, const Card& card) {
                                            given.v,         schedule_queries(problem, tiling),
                                            problem.pattern, results.output(problem, workspace)};
                 launch(launch_of(*kernel, problem.dtype, params.schedule.tiles), &params, stream);
-                if (tiling.splits > 1) merge_splits(problem, card, params.out, stream);
+                if (tiling.splits > 1) merge_splits(problem, params.out, false, stream);
               }};
 }
 

@@ -2,7 +2,7 @@
 // 16 rows, which share each B operand that it loads.
 #pragma once
 
-#include "common/store_rows.cuh"
+#include "geometry/fragment.hpp"
 #include "sm80/tile.cuh"
 
 namespace attnbench::kernels::sm80 {
@@ -13,8 +13,8 @@ struct Products16 {
 
   // out = kept rows from `first_row` * block', summed over the head.
   template <int kTiles, int kCount, typename Kept, typename Block>
-  static __device__ __forceinline__ void over_head(float (&out)[kTiles][kCount], const Kept& kept, int first_row,
-                                                   const Block& block, int lane) {
+  static __device__ __forceinline__ void over_head(float (&out)[kTiles][kCount], const Kept& kept,
+                                                   int first_row, const Block& block, int lane) {
     clear(out);
 #pragma unroll
     for (int chunk = 0; chunk < Block::kChunks; chunk += 2) {
@@ -35,15 +35,16 @@ struct Products16 {
   // out += weights * block, summed over the block's rows.
   template <int kTiles, int kCount, int kWeights, typename Block>
   static __device__ __forceinline__ void over_block(float (&out)[kTiles][kCount],
-                                                    const float (&weights)[kTiles][kWeights], const Block& block,
-                                                    int lane) {
+                                                    const float (&weights)[kTiles][kWeights],
+                                                    const Block& block, int lane) {
 #pragma unroll
     for (int row = 0; row < Block::kRows; row += 16) {
       uint32_t a[kTiles][4];
 #pragma unroll
       for (int tile = 0; tile < kTiles; ++tile) {
 #pragma unroll
-        for (int i = 0; i < 4; ++i) a[tile][i] = pack<T>(weights[tile][row / 2 + 2 * i], weights[tile][row / 2 + 2 * i + 1]);
+        for (int i = 0; i < 4; ++i)
+          a[tile][i] = pack<T>(weights[tile][row / 2 + 2 * i], weights[tile][row / 2 + 2 * i + 1]);
       }
 #pragma unroll
       for (int chunk = 0; chunk < Block::kChunks; chunk += 2) {
@@ -54,16 +55,46 @@ struct Products16 {
     }
   }
 
-  // One of the thread's rows of an `over_block` result, as T or as float.
-  template <typename Out, int kCount>
-  static __device__ __forceinline__ void store(const float (&values)[kCount], int half, Out* row, int columns, int lane) {
-    store_direct(values, half, row, columns, lane);
+  // Puts 16 rows of weights into shared memory, for over_kept.
+  template <int kCount, typename Weights>
+  static __device__ __forceinline__ void share(const float (&weights)[kCount], Weights& to, int first_row,
+                                               int lane) {
+#pragma unroll
+    for (int i = 0; i < kCount; i += 2) {
+      unsigned char* chunk = to.bytes + Weights::offset(first_row + 8 * fragment_half(i), lane / 4, i / 4, 0);
+      reinterpret_cast<uint32_t*>(chunk)[lane % 4] = pack<T>(weights[i], weights[i + 1]);
+    }
+  }
+
+  // out = weights' * kept, summed over the rows of both: their columns from `first_weight` and
+  // `first_column`.
+  template <int kTiles, int kCount, typename Weights, typename Kept>
+  static __device__ __forceinline__ void over_kept(float (&out)[kTiles][kCount], const Weights& weights,
+                                                   int first_weight, const Kept& kept, int first_column,
+                                                   int lane) {
+    clear(out);
+#pragma unroll
+    for (int row = 0; row < Kept::kRows; row += 16) {
+      uint32_t a[kTiles][4];
+#pragma unroll
+      for (int tile = 0; tile < kTiles; ++tile) {
+        ptx::load_matrices_transposed(a[tile], weights.address(row, lane % 8 + lane / 16 * 8, 2 * tile,
+                                                               first_weight / 8 + lane / 8 % 2));
+      }
+#pragma unroll
+      for (int chunk = 0; chunk < kCount / 4; chunk += 2) {
+        uint32_t b[4];
+        ptx::load_matrices_transposed(b, kept.address(row, lane % 16, chunk, first_column / 8 + lane / 16));
+        multiply_pair(out, 4 * chunk, a, b);
+      }
+    }
   }
 
  private:
   template <int kTiles, int kCount>
   static __device__ __forceinline__ void multiply_pair(float (&out)[kTiles][kCount], int first,
-                                                       const uint32_t (&a)[kTiles][4], const uint32_t (&b)[4]) {
+                                                       const uint32_t (&a)[kTiles][4],
+                                                       const uint32_t (&b)[4]) {
 #pragma unroll
     for (int tile = 0; tile < kTiles; ++tile) {
       ptx::mma<T>(&out[tile][first], a[tile], &b[0]);

@@ -24,7 +24,8 @@ struct alignas(kSlabRowBytes) SharedTile {
   }
 
   // `first_row` is a multiple of 8, and `first_chunk` shares no bit with `lane_chunk`.
-  __device__ __forceinline__ uint32_t address(int first_row, int lane_row, int first_chunk, int lane_chunk) const {
+  __device__ __forceinline__ uint32_t address(int first_row, int lane_row, int first_chunk,
+                                              int lane_chunk) const {
     return ptx::shared_address(bytes) + offset(first_row, lane_row, first_chunk, lane_chunk);
   }
 
@@ -49,8 +50,8 @@ struct alignas(kSlabRowBytes) SharedTile {
 
   // Consecutive tokens of one head, which has `tokens` in all.
   template <int kThreads>
-  __device__ __forceinline__ void load_tokens(const attnbench_tensor& tensor, int batch, int head, int first_token,
-                                              int tokens, int columns) {
+  __device__ __forceinline__ void load_tokens(const attnbench_tensor& tensor, int batch, int head,
+                                              int first_token, int tokens, int columns) {
     const T* next = row_of<T>(tensor, batch, head, first_token + static_cast<int>(threadIdx.x / 8));
     load<kThreads>(columns, [&](int row, bool& exists) {
       exists = Range{0, tokens}.holds(first_token + row);

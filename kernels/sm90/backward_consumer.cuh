@@ -15,7 +15,11 @@ template <typename T, typename Shared>
 class BackwardConsumer {
  public:
   __device__ __forceinline__ BackwardConsumer(const BackwardParams& params, Shared& shared, Seat seat)
-      : params_(params), shared_(shared), seat_(seat), turns_(seat.warpgroup), tiles_(shared.queue, seat.warpgroup) {}
+      : params_(params),
+        shared_(shared),
+        seat_(seat),
+        turns_(seat.warpgroup),
+        tiles_(shared.queue, seat.warpgroup) {}
 
   __device__ __forceinline__ void run() {
     for (; tiles_.blocks() > 0; tiles_.next()) {
@@ -36,9 +40,11 @@ class BackwardConsumer {
       }
       if constexpr (!kReleasesKeptEarly) shared_.kept_ring.release(kept_at_, seat_.lane);
       rows().template flush<T>(score_gradient_, params_.scale, params_.score_gradient);
-      if constexpr (kKeepsKeys) rows().template flush<T>(d_v_, Shared::kPatterned ? params_.pattern.dropout.scale<float>() : 1.F, params_.d_v);
+      if constexpr (kKeepsKeys)
+        rows().template flush<T>(d_v_, Shared::kPatterned ? params_.pattern.dropout.scale<float>() : 1.F,
+                                 params_.d_v);
     }
-    if constexpr (Shared::kStagedDq) ptx::wait_stores_read();
+    if constexpr (kAddsDq) ptx::wait_stores_read();
   }
 
  private:
@@ -83,12 +89,11 @@ class BackwardConsumer {
     if constexpr (kOwing) issue_gradients();
     if constexpr (kOwing && kAddsDq) {
       issue_dq();
-      if (Shared::kTurn == 3) turns_.pass();
       await_gradients<1>();  // frees the registers that S needs
     }
     shared_.score.ring.wait_full(score_at);
     issue_over_head(p_, kept_score_, shared_.kept_score, shared_.score_block, score_at.stage());
-    if (Shared::kTurn == 1 || (Shared::kTurn == 3 && !(kOwing && kAddsDq))) turns_.pass();
+    turns_.pass();  // early, so that the next warpgroup fills the gap before dP
     if constexpr (kOwing && kAddsDq) {
       add_dq<1>(member, block - 1);
     } else if constexpr (kOwing) {
@@ -96,13 +101,13 @@ class BackwardConsumer {
     }
     shared_.dp.ring.wait_full(dp_at);
     issue_over_head(ds_, kept_dp_, shared_.kept_dp, shared_.dp_block, dp_at.stage());
-    if (Shared::kTurn == 2) turns_.pass();
 
     const bool drops = Shared::kPatterned && params_.pattern.dropout.active();
     ElementBits<kWidth / 2> kept{};
     if (drops) {
       const Tile& tile = tiles_.tile();
-      kept = kept_elements<kWidth / 2, kKeepsKeys>(params_.pattern.dropout, head_index(member), tile.first_token + warp_row(),
+      kept = kept_elements<kWidth / 2, kKeepsKeys>(params_.pattern.dropout, head_index(member),
+                                                   tile.first_token + warp_row(),
                                                    tile.columns.begin + block * kWidth, seat_.lane);
     }
     ptx::wgmma_wait<1>();
@@ -171,7 +176,8 @@ class BackwardConsumer {
     pin_gradients();
     ptx::wgmma_fence();
     if constexpr (kKeepsKeys) {
-      multiply<T, kWidth>(d_v_, packed_p_, OverRows<kWidth>{shared_.dp_block->address(), dp_at_.stage() * kBytes}, true);
+      multiply<T, kWidth>(d_v_, packed_p_,
+                          OverRows<kWidth>{shared_.dp_block->address(), dp_at_.stage() * kBytes}, true);
     }
     multiply<T, kWidth>(score_gradient_, packed_ds_,
                         OverRows<kWidth>{shared_.score_block->address(), score_at_.stage() * kBytes}, true);
@@ -205,11 +211,16 @@ class BackwardConsumer {
   }
 
   // The warpgroups split a block's dQ by queries if it has 128, else by columns.
-  __device__ __forceinline__ int dq_query_slab() const { return kWidth > kWarpgroupRows ? seat_.warpgroup : 0; }
-  __device__ __forceinline__ int dq_column_slab() const { return kWidth > kWarpgroupRows ? 0 : seat_.warpgroup; }
+  __device__ __forceinline__ int dq_query_slab() const {
+    return kWidth > kWarpgroupRows ? seat_.warpgroup : 0;
+  }
+  __device__ __forceinline__ int dq_column_slab() const {
+    return kWidth > kWarpgroupRows ? 0 : seat_.warpgroup;
+  }
 
   __device__ __forceinline__ void issue_dq() {
-    const OverRows<kRows> ds{shared_.ds->address(0, dq_query_slab()), ds_at_.stage() * Shared::DsTile::kBytes};
+    const OverRows<kRows> ds{shared_.ds->address(0, dq_query_slab()),
+                             ds_at_.stage() * Shared::DsTile::kBytes};
     const OverRows<kRows> k{shared_.kept_score->address(0, dq_column_slab()),
                             kept_at_.stage() * Shared::KeptTile::kBytes};
     shared_.exchange_ring.wait_full(ds_at_);
@@ -221,30 +232,27 @@ class BackwardConsumer {
   template <int kPending>
   __device__ __forceinline__ void add_dq(int member, int block) {
     const Tile& tile = tiles_.tile();
-    const int token = tile.columns.begin + block * kWidth + dq_query_slab() * kWarpgroupRows + seat_.warp * kWarpRows;
-    float* piece = params_.buffers.dq_sums + params_.buffers.piece(head_index(member), token, dq_column_slab());
+    const int token =
+        tile.columns.begin + block * kWidth + dq_query_slab() * kWarpgroupRows + seat_.warp * kWarpRows;
+    float* piece =
+        params_.buffers.dq_sums + params_.buffers.piece(head_index(member), token, dq_column_slab());
     ptx::wgmma_wait<kPending>();
     ptx::pin(dq_);
     shared_.exchange_ring.release(ds_at_, seat_.lane);
-    if constexpr (Shared::kStagedDq) {
-      Vector<float>* staging = shared_.dq[4 * seat_.warpgroup + seat_.warp];
-      ptx::wait_stores_read();
-      __syncwarp();
+    Vector<float>* staging = shared_.dq[4 * seat_.warpgroup + seat_.warp];
+    ptx::wait_stores_read();
+    __syncwarp();
 #pragma unroll
-      for (int i = 0; i < kPieceColumns / 2; i += 4) {
-        staging[seat_.lane + piece_offset(0, i) / 4] = {dq_[i], dq_[i + 1], dq_[i + 2], dq_[i + 3]};
-      }
-      ptx::fence_async_shared();
-      __syncwarp();
-      if (ptx::elect_one()) {
-        ptx::add_floats(piece, ptx::shared_address(staging), kPieceFloats * sizeof(float));
-        ptx::commit_stores();
-      }
-      __syncwarp();
-    } else {
-#pragma unroll
-      for (int i = 0; i < kPieceColumns / 2; i += 4) ptx::add_four(piece + piece_offset(seat_.lane, 0) + piece_offset(0, i), &dq_[i]);
+    for (int i = 0; i < kPieceColumns / 2; i += 4) {
+      staging[seat_.lane + piece_offset(0, i) / 4] = {dq_[i], dq_[i + 1], dq_[i + 2], dq_[i + 3]};
     }
+    ptx::fence_async_shared();
+    __syncwarp();
+    if (ptx::elect_one()) {
+      ptx::add_floats(piece, ptx::shared_address(staging), kPieceFloats * sizeof(float));
+      ptx::commit_stores();
+    }
+    __syncwarp();
   }
 
   template <typename State, int kStages>
@@ -264,13 +272,17 @@ class BackwardConsumer {
     return tiles_.tile().batch * params_.heads + tiles_.tile().head * params_.members + member;
   }
 
-  __device__ __forceinline__ int warp_row() const { return kWarpgroupRows * seat_.warpgroup + kWarpRows * seat_.warp; }
-  __device__ __forceinline__ KeptRows rows() const { return {params_, tiles_.tile(), warp_row(), seat_.lane}; }
+  __device__ __forceinline__ int warp_row() const {
+    return kWarpgroupRows * seat_.warpgroup + kWarpRows * seat_.warp;
+  }
+  __device__ __forceinline__ KeptRows rows() const {
+    return {params_, tiles_.tile(), warp_row(), seat_.lane};
+  }
 
   const BackwardParams& params_;
   Shared& shared_;
   const Seat seat_;
-  const Turns<(Shared::kTurn > 0 ? Shared::kWarpgroups : 1)> turns_;
+  const Turns<Shared::kWarpgroups> turns_;
   TileReader<typename Shared::Queue> tiles_;
   Cursor<Shared::kKeptStages> kept_at_;
   Cursor<Shared::kScoreStages> score_at_;

@@ -30,10 +30,8 @@ struct BackwardConfig {
   int dp_stages = 2;     // of the one that makes dP
   int kept_stages = 1;   // 2 loads the next tile's rows during this tile
   bool kept_in_registers = false;
-  int ds_stages = 1;  // of dS, or under kDkDvWide of P, on its way to the other warpgroup
+  int ds_stages = 1;       // of dS, or under kDkDvWide of P, on its way to the other warpgroup
   bool patterned = false;  // knows packed sequences, masks in memory and dropout
-  int turn = 1;
-  bool staged_dq = false;
 
   [[nodiscard]] constexpr int row_groups() const { return makes == Makes::kDkDvWide ? 1 : warpgroups; }
 };

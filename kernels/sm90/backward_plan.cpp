@@ -26,9 +26,12 @@ BackwardParams make_params(const Problem& problem, const Card& card, const Backw
   const auto queries = [&](int rows) {
     return TensorPair{query_map(problem, given.q, rows), query_map(problem, given.d_o, rows)};
   };
-  const auto keys = [&](int rows) { return TensorPair{key_map(problem, given.k, rows), key_map(problem, given.v, rows)}; };
+  const auto keys = [&](int rows) {
+    return TensorPair{key_map(problem, given.k, rows), key_map(problem, given.v, rows)};
+  };
   const int rows = config.row_groups() * kWarpgroupRows;
-  const Tiling tiling = fit_to_mask(problem, {config.row_groups(), kWarpgroupRows}, config.block_width, card.multiprocessors);
+  const Tiling tiling =
+      fit_to_mask(problem, {config.row_groups(), kWarpgroupRows}, config.block_width, card.multiprocessors);
 
   BackwardParams params{};
   if (config.makes == Makes::kDq) {
@@ -62,24 +65,27 @@ void run(const Problem& problem, const Card& card, const std::vector<const Kerne
     params.buffers = buffers;
     params.tile_counter = tile_counters + i;
     params.follows_prepare = i == 0;
-    Launch what = launch_of(*kernels[i], problem.dtype, std::min(params.schedule.tiles, card.multiprocessors));
+    Launch what =
+        launch_of(*kernels[i], problem.dtype, std::min(params.schedule.tiles, card.multiprocessors));
     what.dependent = true;
     launch(what, &params, stream);
   }
-  if (buffers.dq_sums != nullptr) finish_dq(problem, buffers, stream);
+  if (buffers.dq_sums != nullptr) finish_dq(problem, buffers, 4, stream);
 }
 
 // The kernel with the longer tiles goes first, and the other's fill its tail.
 std::vector<const Kernel*> choose_kernels(const Problem& problem, const Card& card) {
   const auto first = [&](const Problem& of, auto wanted) -> const Kernel* {
-    const auto kernels = tightest_kernels<BackwardConfig>(of, card, [&](const BackwardConfig& c) { return wanted(c.makes); });
+    const auto kernels =
+        tightest_kernels<BackwardConfig>(of, card, [&](const BackwardConfig& c) { return wanted(c.makes); });
     return kernels.empty() ? nullptr : kernels.front();
   };
   Problem automatic = problem;
   automatic.variant.clear();
   const Kernel* all = first(automatic, [](Makes makes) { return makes == Makes::kAll; });
   const Kernel* dq = first(automatic, [](Makes makes) { return makes == Makes::kDq; });
-  const Kernel* dkdv = first(automatic, [](Makes makes) { return makes == Makes::kDkDv || makes == Makes::kDkDvWide; });
+  const Kernel* dkdv =
+      first(automatic, [](Makes makes) { return makes == Makes::kDkDv || makes == Makes::kDkDvWide; });
   if (problem.params.deterministic != 0 || !prefers_one_kernel(problem)) all = nullptr;
 
   if (!problem.variant.empty()) {
@@ -105,7 +111,8 @@ std::optional<Plan> plan_backward(const Problem& problem, const Card& card) {
   if (kernels.empty()) return std::nullopt;
   const GradientWorkspace layout(problem, kernels.size() == 1);
   return Plan{full_names(kernels), layout.bytes(), [=](std::byte* workspace, cudaStream_t stream) {
-                run(problem, card, kernels, layout.buffers(workspace), layout.tile_counters(workspace), stream);
+                run(problem, card, kernels, layout.buffers(workspace), layout.tile_counters(workspace),
+                    stream);
               }};
 }
 

@@ -6,8 +6,9 @@
 namespace attnbench::kernels::sm90 {
 
 template <typename Shared, int kStatistics, int kStages>
-__device__ __forceinline__ void stream_blocks(const BackwardParams& params, const Tile& tile, const CUtensorMap& map,
-                                              const float* statistic, typename Shared::Block* stages,
+__device__ __forceinline__ void stream_blocks(const BackwardParams& params, const Tile& tile,
+                                              const CUtensorMap& map, const float* statistic,
+                                              typename Shared::Block* stages,
                                               StreamState<kStatistics, kStages>& state, Cursor<kStages>& at) {
   constexpr int kStatisticBytes = Shared::kKeepsKeys ? sizeof(state.statistic[0]) : 0;
   const auto& sight = sight_of<Shared::kPatterned>(params.pattern);
@@ -15,14 +16,16 @@ __device__ __forceinline__ void stream_blocks(const BackwardParams& params, cons
 #pragma unroll 1
   for (int member = 0; member < params.members; ++member, ++corner.head) {
 #pragma unroll 1
-    for (int block = 0; block < tile.blocks; block = tile.next_block(block, Shared::kWidth, sight), at.advance()) {
+    for (int block = 0; block < tile.blocks;
+         block = tile.next_block(block, Shared::kWidth, sight), at.advance()) {
       corner.token = tile.columns.begin + block * Shared::kWidth;
       const uint32_t barrier = state.ring.claim(at, Shared::Block::kBytes + kStatisticBytes);
       stages[at.stage()].load(map, corner, barrier, ptx::cache_policy(false));
       if constexpr (Shared::kKeepsKeys) {
-        ptx::load_bytes(ptx::shared_address(state.statistic[at.stage()]),
-                        statistic + params.buffers.row(corner.batch * params.heads + corner.head, corner.token),
-                        kStatisticBytes, barrier);
+        ptx::load_bytes(
+            ptx::shared_address(state.statistic[at.stage()]),
+            statistic + params.buffers.row(corner.batch * params.heads + corner.head, corner.token),
+            kStatisticBytes, barrier);
       }
     }
   }
@@ -50,8 +53,10 @@ __device__ __forceinline__ void load_kept(const BackwardParams& params, Shared& 
         const int64_t index = params.buffers.row(tile.batch * params.heads + tile.head, token);
         auto& statistic = shared.kept_statistic[at.stage()];
         constexpr int kBytes = kWarpgroupRows * sizeof(float);
-        ptx::load_bytes(ptx::shared_address(&statistic[0][row]), params.buffers.lse_log2 + index, kBytes, barrier);
-        ptx::load_bytes(ptx::shared_address(&statistic[1][row]), params.buffers.delta + index, kBytes, barrier);
+        ptx::load_bytes(ptx::shared_address(&statistic[0][row]), params.buffers.lse_log2 + index, kBytes,
+                        barrier);
+        ptx::load_bytes(ptx::shared_address(&statistic[1][row]), params.buffers.delta + index, kBytes,
+                        barrier);
       }
     }
     at.advance();
@@ -62,16 +67,18 @@ template <typename Shared>
 __device__ __forceinline__ void produce(const BackwardParams& params, Shared& shared, int warp, int lane) {
   if (warp == 0) {
     Cursor<Shared::kScoreStages> at;
-    shared.queue.lead(params.schedule, sight_of<Shared::kPatterned>(params.pattern), params.tile_counter, Shared::kWidth, lane, [&](const Tile& tile) {
-      stream_blocks<Shared>(params, tile, params.streamed.score, params.buffers.lse_log2, shared.score_block,
-                            shared.score, at);
-    });
+    shared.queue.lead(params.schedule, sight_of<Shared::kPatterned>(params.pattern), params.tile_counter,
+                      Shared::kWidth, lane, [&](const Tile& tile) {
+                        stream_blocks<Shared>(params, tile, params.streamed.score, params.buffers.lse_log2,
+                                              shared.score_block, shared.score, at);
+                      });
   } else if (warp == 1) {
     if (ptx::elect_one()) load_kept(params, shared);
   } else if (warp == 2 && ptx::elect_one()) {
     Cursor<Shared::kDpStages> at;
     shared.queue.follow([&](const Tile& tile) {
-      stream_blocks<Shared>(params, tile, params.streamed.dp, params.buffers.delta, shared.dp_block, shared.dp, at);
+      stream_blocks<Shared>(params, tile, params.streamed.dp, params.buffers.delta, shared.dp_block,
+                            shared.dp, at);
     });
   }
 }

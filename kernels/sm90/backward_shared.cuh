@@ -28,19 +28,20 @@ struct BackwardShared {
   static constexpr int kKeptStages = Variant::kConfig.kept_stages;
   static constexpr bool kKeptInRegisters = Variant::kConfig.kept_in_registers;
   static constexpr int kDsStages = Variant::kConfig.ds_stages;
-  static constexpr int kTurn = Variant::kConfig.turn;
-  static constexpr bool kStagedDq = Variant::kConfig.staged_dq;
   static constexpr bool kKeepsKeys = kMakes != Makes::kDq;
   static constexpr int kRows = kRowGroups * kWarpgroupRows;
   static constexpr int kConsumerWarps = 4 * kWarpgroups;
   static constexpr bool kPatterned = Variant::kConfig.patterned;
   using Warps = Roles<kWarpgroups, kPatterned>;
 
-  static constexpr int kAccumulatorRegisters =
-      kMakes == Makes::kDkDvWide ? kWidth / 2 + kHeadDim / 2 : kWidth + (kKeepsKeys ? kHeadDim : kHeadDim / 2);
+  static constexpr int kAccumulatorRegisters = kMakes == Makes::kDkDvWide
+                                                   ? kWidth / 2 + kHeadDim / 2
+                                                   : kWidth + (kKeepsKeys ? kHeadDim : kHeadDim / 2);
   static_assert(kAccumulatorRegisters < Warps::kConsumerRegisters);
-  static_assert(!kKeepsKeys || kQueryPadding % kWidth == 0, "a block must not run past its head's statistics");
-  static_assert(kMakes != Makes::kAll || (kWarpgroups == 2 && kWidth / kWarpgroupRows * slab_count(kHeadDim) == 2),
+  static_assert(!kKeepsKeys || kQueryPadding % kWidth == 0,
+                "a block must not run past its head's statistics");
+  static_assert(kMakes != Makes::kAll ||
+                    (kWarpgroups == 2 && kWidth / kWarpgroupRows * slab_count(kHeadDim) == 2),
                 "each warpgroup makes 64 x 64 of a block's dQ");
   static_assert(!kPatterned || (kMakes != Makes::kAll && kRows == kMaskBlock && kMaskBlock % kWidth == 0));
 
@@ -54,15 +55,18 @@ struct BackwardShared {
   Block score_block[kScoreStages];
   Block dp_block[kDpStages];
   [[no_unique_address]] Optional<kMakes == Makes::kAll, DsTile[kDsStages]> ds;
-  [[no_unique_address]] Optional<kStagedDq, Vector<float>[kConsumerWarps][kPieceFloats / 4]> dq;
-  [[no_unique_address]] Optional<kMakes == Makes::kDkDvWide, Vector<float>[kDsStages][kWidth / 8][kWarpgroupThreads]> p;
+  [[no_unique_address]] Optional<kMakes == Makes::kAll, Vector<float>[kConsumerWarps][kPieceFloats / 4]> dq;
+  [[no_unique_address]] Optional<kMakes == Makes::kDkDvWide,
+                                 Vector<float>[kDsStages][kWidth / 8][kWarpgroupThreads]>
+      p;
 
   StreamState<kKeepsKeys ? kWidth : 4, kScoreStages> score;
   StreamState<kKeepsKeys ? kWidth : 4, kDpStages> dp;
   alignas(16) float kept_statistic[kKeptStages][2][kKeepsKeys ? 4 : kRows];  // log-sum-exp, then delta
   Queue queue;
   Ring<kKeptStages> kept_ring;  // filled by TMA, released by every consumer warp
-  // kAll: every consumer warp fills and releases. kDkDvWide: the first warpgroup's fill, the second's release.
+  // kAll: every consumer warp fills and releases. kDkDvWide: the first warpgroup's fill, the second's
+  // release.
   Ring<kDsStages> exchange_ring;
 };
 

@@ -79,10 +79,12 @@ class WideConsumer {
 
   __device__ __forceinline__ void make_p(int block) {
     if (!tiles_.unmasked(block)) rows().template mask<false>(values_, block);
-    scores_to_probabilities(values_, params_.scale_log2, ByColumn{shared_.score.statistic[at_.stage()], seat_.lane});
+    scores_to_probabilities(values_, params_.scale_log2,
+                            ByColumn{shared_.score.statistic[at_.stage()], seat_.lane});
     shared_.exchange_ring.wait_empty(p_at_);
 #pragma unroll
-    for (int i = 0; i < kCount; i += 4) p_slot(i) = {values_[i], values_[i + 1], values_[i + 2], values_[i + 3]};
+    for (int i = 0; i < kCount; i += 4)
+      p_slot(i) = {values_[i], values_[i + 1], values_[i + 2], values_[i + 3]};
     __syncwarp();
     ptx::mbarrier_arrive_if(shared_.exchange_ring.full_barrier(p_at_), seat_.lane == 0);
     p_at_.advance();
@@ -108,8 +110,12 @@ class WideConsumer {
     return shared_.p[p_at_.stage()][i / 4][seat_.warp * kWarpThreads + seat_.lane];
   }
 
-  __device__ __forceinline__ bool makes_dv() const { return seat_.warpgroup == 0; }
-  __device__ __forceinline__ KeptRows rows() const { return {params_, tiles_.tile(), kWarpRows * seat_.warp, seat_.lane}; }
+  __device__ __forceinline__ bool makes_dv() const {
+    return seat_.warpgroup == 0;
+  }
+  __device__ __forceinline__ KeptRows rows() const {
+    return {params_, tiles_.tile(), kWarpRows * seat_.warp, seat_.lane};
+  }
 
   const BackwardParams& params_;
   Shared& shared_;

@@ -15,7 +15,11 @@ template <typename T, typename Shared>
 class ForwardConsumer {
  public:
   __device__ __forceinline__ ForwardConsumer(const ForwardParams& params, Shared& shared, Seat seat)
-      : params_(params), shared_(shared), seat_(seat), turns_(seat.warpgroup), tiles_(shared.queue, seat.warpgroup) {}
+      : params_(params),
+        shared_(shared),
+        seat_(seat),
+        turns_(seat.warpgroup),
+        tiles_(shared.queue, seat.warpgroup) {}
 
   __device__ __forceinline__ void run() {
     while (tiles_.blocks() > 0) {
@@ -84,7 +88,8 @@ class ForwardConsumer {
     float early[larger(Shared::kEarlyWeights, 1)];
     if constexpr (Shared::kEarlyWeights > 0) {
 #pragma unroll
-      for (int i = 0; i < Shared::kEarlyWeights; ++i) early[i] = softmax_.try_weight(scores_[i], i, scale_log2);
+      for (int i = 0; i < Shared::kEarlyWeights; ++i)
+        early[i] = softmax_.try_weight(scores_[i], i, scale_log2);
       keep_before_wait(early, shared_.v_ring, v_at_);
     }
     await_output();  // P's registers are free from here
@@ -94,7 +99,8 @@ class ForwardConsumer {
     for (int i = 0; i < kScores; i += 2) {
       const bool ready = i < Shared::kEarlyWeights;
       const float low = ready ? early[ready ? i : 0] : softmax_.try_weight(scores_[i], i, scale_log2);
-      const float high = ready ? early[ready ? i + 1 : 0] : softmax_.try_weight(scores_[i + 1], i, scale_log2);
+      const float high =
+          ready ? early[ready ? i + 1 : 0] : softmax_.try_weight(scores_[i + 1], i, scale_log2);
       float& sum = block_sum[fragment_half(i)];
       sum = i < 4 ? low + high : sum + (low + high);
       p_[i / 2] = pack<T>(low, high);
@@ -112,15 +118,18 @@ class ForwardConsumer {
     drop_weights();
   }
 
-  __device__ __forceinline__ bool drops() const { return Shared::kPatterned && params_.pattern.dropout.active(); }
+  __device__ __forceinline__ bool drops() const {
+    return Shared::kPatterned && params_.pattern.dropout.active();
+  }
 
   // Needs no score, so it runs while the products do.
   __device__ __forceinline__ void draw_dropout(int block) {
     if (!drops()) return;
     const Tile& tile = tiles_.tile();
-    kept_ = kept_elements<kScores, false>(params_.pattern.dropout, tile.batch * params_.out.heads + tile.head,
-                             params_.schedule.first_token(tile, seat_.warpgroup) + kWarpRows * seat_.warp,
-                             tile.columns.begin + block * kBlockKeys, seat_.lane);
+    kept_ = kept_elements<kScores, false>(
+        params_.pattern.dropout, tile.batch * params_.out.heads + tile.head,
+        params_.schedule.first_token(tile, seat_.warpgroup) + kWarpRows * seat_.warp,
+        tile.columns.begin + block * kBlockKeys, seat_.lane);
   }
 
   __device__ __forceinline__ void drop_weights() {
@@ -168,7 +177,8 @@ class ForwardConsumer {
     turns_.take();
     const OverColumns<kBlockKeys> k{shared_.k[0].address(), k_at_.stage() * Shared::KvTile::kBytes};
     ptx::wgmma_fence();
-    const OverColumns<kWarpgroupRows> q{shared_.q[seat_.warpgroup][0].address(), q_at_.stage() * Shared::QTile::kBytes};
+    const OverColumns<kWarpgroupRows> q{shared_.q[seat_.warpgroup][0].address(),
+                                        q_at_.stage() * Shared::QTile::kBytes};
     multiply<T, kHeadDim>(scores_, q, k, false);
     ptx::wgmma_commit();
     if constexpr (kWithOutput) issue_output();
@@ -206,8 +216,9 @@ class ForwardConsumer {
     const Tile& tile = tiles_.tile();
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
-      mask_row<Shared::kPatterned>(scores_, half, params_.pattern, query_row<Shared>(params_.schedule, tile, seat_, half).token,
-                                   tile.columns, tile.columns.begin + block * kBlockKeys, seat_.lane);
+      mask_row<Shared::kPatterned>(scores_, half, params_.pattern,
+                                   query_row<Shared>(params_.schedule, tile, seat_, half).token, tile.columns,
+                                   tile.columns.begin + block * kBlockKeys, seat_.lane);
     }
     if constexpr (Shared::kPatterned) __syncwarp();
   }
@@ -217,7 +228,9 @@ class ForwardConsumer {
     if (done) q_at_.advance();
   }
 
-  __device__ __forceinline__ Ring<Shared::kQStages>& q_ring() const { return shared_.q_ring[seat_.warpgroup]; }
+  __device__ __forceinline__ Ring<Shared::kQStages>& q_ring() const {
+    return shared_.q_ring[seat_.warpgroup];
+  }
 
   const ForwardParams& params_;
   Shared& shared_;

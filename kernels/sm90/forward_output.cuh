@@ -7,8 +7,10 @@
 namespace attnbench::kernels::sm90 {
 
 template <typename Shared>
-__device__ __forceinline__ TileRow query_row(const TileSchedule& schedule, const Tile& tile, Seat seat, int half) {
-  return schedule.row<Shared::kDecode>(tile, seat.warpgroup, kWarpRows * seat.warp + fragment_row(seat.lane, half));
+__device__ __forceinline__ TileRow query_row(const TileSchedule& schedule, const Tile& tile, Seat seat,
+                                             int half) {
+  return schedule.row<Shared::kDecode>(tile, seat.warpgroup,
+                                       kWarpRows * seat.warp + fragment_row(seat.lane, half));
 }
 
 template <typename Shared, int kCount>
@@ -23,8 +25,9 @@ __device__ __forceinline__ void store_split(const ForwardParams& params, const T
 }
 
 template <typename T, typename Shared, int kCount>
-__device__ __forceinline__ void store_whole(const ForwardParams& params, Shared& shared, const Tile& tile, Seat seat,
-                                            const float (&unnormalised)[kCount], const OnlineSoftmax& softmax) {
+__device__ __forceinline__ void store_whole(const ForwardParams& params, Shared& shared, const Tile& tile,
+                                            Seat seat, const float (&unnormalised)[kCount],
+                                            const OnlineSoftmax& softmax) {
   const float boost = Shared::kPatterned ? params.pattern.dropout.scale<float>() : 1.F;
   const float factor[2] = {boost * normaliser(softmax.sum[0]), boost * normaliser(softmax.sum[1])};
   float o[kCount];
@@ -33,8 +36,8 @@ __device__ __forceinline__ void store_whole(const ForwardParams& params, Shared&
 
   if constexpr (Shared::kStagedColumns > 0) {
     const int warp = 4 * seat.warpgroup + seat.warp;
-    store_staged<T>(o, shared.o[warp], params.staged_o, {0, tile.head, tile.first_token + kWarpRows * warp, tile.batch},
-                    seat.lane);
+    store_staged<T>(o, shared.o[warp], params.staged_o,
+                    {0, tile.head, tile.first_token + kWarpRows * warp, tile.batch}, seat.lane);
   }
 #pragma unroll
   for (int half = 0; half < 2; ++half) {
@@ -48,8 +51,8 @@ __device__ __forceinline__ void store_whole(const ForwardParams& params, Shared&
 }
 
 template <typename T, typename Shared, int kCount>
-__device__ __forceinline__ void store_output(const ForwardParams& params, Shared& shared, const Tile& tile, Seat seat,
-                                             const float (&o)[kCount], OnlineSoftmax softmax) {
+__device__ __forceinline__ void store_output(const ForwardParams& params, Shared& shared, const Tile& tile,
+                                             Seat seat, const float (&o)[kCount], OnlineSoftmax softmax) {
   softmax.finish();
   if (Shared::kDecode && params.out.splits > 1) {
     store_split<Shared>(params, tile, seat, o, softmax);

@@ -27,19 +27,24 @@ double estimate_time(const Problem& problem, const Card& card, const ForwardConf
 }
 
 const Kernel* choose_kernel(const Problem& problem, const Card& card) {
-  const bool few_rows =
-      problem.seq <= kWarpgroupRows || count_query_tiles(problem, {1, kWarpgroupRows}) <= card.multiprocessors;
+  const bool few_rows = problem.seq <= kWarpgroupRows ||
+                        count_query_tiles(problem, {1, kWarpgroupRows}) <= card.multiprocessors;
   const bool decode = few_rows && problem.pattern.plain();
-  const auto kernels =
-      tightest_kernels<ForwardConfig>(problem, card, [&](const ForwardConfig& config) { return config.decode == decode; });
+  const auto kernels = tightest_kernels<ForwardConfig>(
+      problem, card, [&](const ForwardConfig& config) { return config.decode == decode; });
   const auto best = std::ranges::min_element(
       kernels, {}, [&](const Kernel* kernel) { return estimate_time(problem, card, kernel->config); });
   return best == kernels.end() ? nullptr : *best;
 }
 
 Tiling choose_tiling(const Problem& problem, const Card& card, const ForwardConfig& config) {
-  const Tiling tiling = fit_to_mask(problem, {config.warpgroups, kWarpgroupRows}, config.block_keys, card.multiprocessors);
-  return config.decode ? spread(problem, tiling, problem.knob[3] ? problem.knob[3] : card.multiprocessors, config.block_keys) : tiling;
+  const Tiling tiling =
+      fit_to_mask(problem, {config.warpgroups, kWarpgroupRows}, config.block_keys, card.multiprocessors);
+  if (!config.decode) return tiling;
+  // A few rows a head only wait for memory, which half of the card saturates with half as much to merge.
+  const bool few_rows = int64_t{problem.seq} * problem.group() <= kWarpRows;
+  return spread(problem, tiling, few_rows ? card.multiprocessors / 2 : card.multiprocessors,
+                config.block_keys);
 }
 
 // Whether all the tiles that read a block of K and V do so at about the same moment. Such blocks should leave
@@ -48,7 +53,11 @@ bool reads_kv_once(const Problem& problem, const TileSchedule& schedule) {
   constexpr int kTilesInStep = 8;
   const Band& band = problem.pattern.band;
   const bool unmasked = band.seen_by_all({0, band.rows}).size() == band.columns;
-  return schedule.pack.value() == problem.group() && schedule.lane_tiles.value() <= (unmasked ? kTilesInStep : 1);
+  if (schedule.pack.value() != problem.group()) return false;
+  // Rows that end inside a 32-byte sector load much faster under this policy, however often they are read.
+  const bool splits_sectors = problem.head_dim % 16 != 0;
+  return schedule.lane_tiles.value() == 1 ||
+         (unmasked && (schedule.lane_tiles.value() <= kTilesInStep || splits_sectors));
 }
 
 void run(const Problem& problem, const Card& card, const Kernel& kernel, const Tiling& tiling,
@@ -63,10 +72,14 @@ void run(const Problem& problem, const Card& card, const Kernel& kernel, const T
   params.pattern = problem.pattern;
   params.out = out;
   params.kv_used_once = reads_kv_once(problem, params.schedule) != (problem.knob[1] != 0);
-  const int blocks = std::min(params.schedule.tiles, problem.knob[2] ? problem.knob[2] : card.multiprocessors);
-  if (params.schedule.tiles > blocks) params.tile_counter = zeroed_tile_counter(spare_counter, stream);
+  // Decode tiles run in equal waves: then neighbouring heads stay in step, and read whole DRAM pages
+  // together.
+  const int tiles = params.schedule.tiles;
+  const int blocks = kernel.config.decode ? ceil_div(tiles, ceil_div(tiles, card.multiprocessors))
+                                          : std::min(tiles, card.multiprocessors);
+  if (tiles > blocks) params.tile_counter = zeroed_tile_counter(spare_counter, stream);
   launch(launch_of(kernel, problem.dtype, blocks), &params, stream);
-  if (tiling.splits > 1) merge_splits(problem, card, out, stream);
+  if (tiling.splits > 1) merge_splits(problem, out, true, stream);
 }
 
 }  // namespace
@@ -78,7 +91,8 @@ std::optional<Plan> plan_forward(const Problem& problem, const Card& card) {
   WorkspaceLayout layout;
   const size_t counter = layout.add<unsigned>(1);
   const ForwardWorkspace results(problem, tiling.splits, layout);
-  return Plan{full_name(*kernel) + describe_spread(tiling), layout.bytes(), [=](std::byte* workspace, cudaStream_t stream) {
+  return Plan{full_name(*kernel) + describe_spread(tiling), layout.bytes(),
+              [=](std::byte* workspace, cudaStream_t stream) {
                 run(problem, card, *kernel, tiling, results.output(problem, workspace),
                     at_offset<unsigned>(workspace, counter), stream);
               }};

@@ -24,11 +24,11 @@ struct ForwardShared {
   static constexpr int kConsumerWarps = 4 * kWarpgroups;
   using Warps = Roles<kWarpgroups, kPatterned>;
 
-  static_assert(kBlockKeys / 2 + kBlockKeys / 4 + kHeadDim / 2 + kEarlyWeights <
-                    Warps::kConsumerRegisters,
+  static_assert(kBlockKeys / 2 + kBlockKeys / 4 + kHeadDim / 2 + kEarlyWeights < Warps::kConsumerRegisters,
                 "S, P and O do not fit a consumer's registers");
   static_assert(!kDecode || kStagedColumns == 0, "packed rows are not one box");
-  static_assert(!kPatterned || (!kDecode && kWarpgroups * kWarpgroupRows == kMaskBlock && kMaskBlock % kBlockKeys == 0));
+  static_assert(!kPatterned ||
+                (!kDecode && kWarpgroups * kWarpgroupRows == kMaskBlock && kMaskBlock % kBlockKeys == 0));
 
   using Queue = TileQueue<kWarpgroups, kStages>;
   using QTile = SharedTile<kWarpgroupRows, kHeadDim>;
@@ -37,7 +37,9 @@ struct ForwardShared {
   QTile q[kWarpgroups][kQStages];
   KvTile k[kStages];
   KvTile v[kStages];
-  [[no_unique_address]] Optional<(kStagedColumns > 0), SharedTile<kWarpRows, larger(kStagedColumns, 1)>[kConsumerWarps]> o;
+  [[no_unique_address]] Optional<(kStagedColumns > 0),
+                                 SharedTile<kWarpRows, larger(kStagedColumns, 1)>[kConsumerWarps]>
+      o;
   Queue queue;
 
   Ring<kQStages> q_ring[kWarpgroups];  // filled by TMA, released by each of the warpgroup's warps

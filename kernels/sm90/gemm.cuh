@@ -39,8 +39,8 @@ __device__ __forceinline__ void multiply(float (&d)[kCount], Operand<kAxis, kRow
   const uint32_t b_first = b.first();
 #pragma unroll
   for (int step = 0; step < ceil_div(kDepth, 16); ++step) {
-    ptx::wgmma<T, kAxis == SumOver::kRows, B::kTransposed>(d, a.descriptor(a_first, step), b.descriptor(b_first, step),
-                                                           accumulate || step > 0);
+    ptx::wgmma<T, kAxis == SumOver::kRows, B::kTransposed>(
+        d, a.descriptor(a_first, step), b.descriptor(b_first, step), accumulate || step > 0);
   }
 }
 

@@ -13,7 +13,8 @@ struct Roles {
   static constexpr int kThreads = (kWarpgroups + 1) * kWarpgroupThreads;
   static constexpr int kLaunchRegisters = smaller(65536 / kThreads / 8 * 8, 248);
   static constexpr int kPool = (kWarpgroups + 1) * kLaunchRegisters;
-  static constexpr int kConsumerRegisters = kWarpgroups == 1 ? 248 : (kPool - (kPatterned ? 40 : 24)) / kWarpgroups / 8 * 8;
+  static constexpr int kConsumerRegisters =
+      kWarpgroups == 1 ? 248 : (kPool - (kPatterned ? 40 : 24)) / kWarpgroups / 8 * 8;
   static constexpr int kProducerRegisters = kPool - kWarpgroups * kConsumerRegisters;
 
   static __device__ __forceinline__ void become_producer() {

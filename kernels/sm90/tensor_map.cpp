@@ -19,26 +19,31 @@ Encode find_encoder() {
   return reinterpret_cast<Encode>(function);
 }
 
-CUtensorMap make_map(const Problem& problem, const attnbench_tensor& tensor, int heads, int tokens, int box_tokens,
-                     int box_heads) {
+CUtensorMap make_map(const Problem& problem, const attnbench_tensor& tensor, int heads, int tokens,
+                     int box_tokens, int box_heads) {
   static const Encode encode = find_encoder();
   const auto size = [](int64_t value) { return static_cast<cuuint64_t>(value); };
   const auto box_size = [](int value) { return static_cast<cuuint32_t>(value); };
   // The driver checks the stride even of an axis that has one index.
-  const auto stride_bytes = [&](int64_t stride, int extent) { return 2 * size(extent > 1 ? stride : problem.head_dim); };
+  const auto stride_bytes = [&](int64_t stride, int extent) {
+    return 2 * size(extent > 1 ? stride : problem.head_dim);
+  };
   const std::array extents{size(problem.head_dim), size(heads), size(tokens), size(problem.batch)};
   const std::array strides{stride_bytes(tensor.head_stride, heads), stride_bytes(tensor.token_stride, tokens),
                            stride_bytes(tensor.batch_stride, problem.batch)};
   const std::array box{box_size(kSlabColumns), box_size(box_heads), box_size(box_tokens), box_size(1)};
   const std::array<cuuint32_t, 4> steps{1, 1, 1, 1};
-  // Fetching 256 bytes at a time only pays if they all belong to the row.
-  const auto promotion = problem.knob[0] ? CUtensorMapL2promotion(problem.knob[0] - 1) :
-      problem.head_dim % 128 == 0 ? CU_TENSOR_MAP_L2_PROMOTION_L2_256B : CU_TENSOR_MAP_L2_PROMOTION_L2_128B;
+  const auto promotion =
+      problem.knob[0] ? CUtensorMapL2promotion(problem.knob[0] - 1) : CU_TENSOR_MAP_L2_PROMOTION_L2_128B;
   CUtensorMap map{};
-  const auto try_encode = [&] { return
-      encode(&map, problem.dtype == ATTNBENCH_F16 ? CU_TENSOR_MAP_DATA_TYPE_FLOAT16 : CU_TENSOR_MAP_DATA_TYPE_BFLOAT16,
-             extents.size(), tensor.data, extents.data(), strides.data(), box.data(), steps.data(),
-             CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B, promotion, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE); };
+  const auto try_encode = [&] {
+    return encode(
+        &map,
+        problem.dtype == ATTNBENCH_F16 ? CU_TENSOR_MAP_DATA_TYPE_FLOAT16 : CU_TENSOR_MAP_DATA_TYPE_BFLOAT16,
+        extents.size(), tensor.data, extents.data(), strides.data(), box.data(), steps.data(),
+        CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B, promotion,
+        CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+  };
   CUresult status = try_encode();
   if (status == CUDA_ERROR_INVALID_CONTEXT) {  // this is the thread's first CUDA work
     check_cuda(cudaFree(nullptr), "starting CUDA on this thread");

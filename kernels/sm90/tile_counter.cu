@@ -27,7 +27,8 @@ std::optional<size_t> counter_of(cudaStream_t stream) {
 unsigned* zeroed_tile_counter(unsigned* spare, cudaStream_t stream) {
   cudaStreamCaptureStatus capture{};
   check_cuda(cudaStreamIsCapturing(stream, &capture), "querying the stream");
-  const std::optional<size_t> index = capture == cudaStreamCaptureStatusNone ? counter_of(stream) : std::nullopt;
+  const std::optional<size_t> index =
+      capture == cudaStreamCaptureStatusNone ? counter_of(stream) : std::nullopt;
   if (!index) {
     check_cuda(cudaMemsetAsync(spare, 0, sizeof(unsigned), stream), "clearing the tile counter");
     return spare;

@@ -22,10 +22,12 @@ struct alignas(kSlabAlignment) SharedTile {
   }
 
   // By one thread. The map's box is one slab; what lies outside the tensor arrives as zeros.
-  __device__ __forceinline__ void load(const CUtensorMap& map, ptx::Corner at, uint32_t barrier, uint64_t policy) {
+  __device__ __forceinline__ void load(const CUtensorMap& map, ptx::Corner at, uint32_t barrier,
+                                       uint64_t policy) {
 #pragma unroll
     for (int slab = 0; slab < slab_count(kColumns); ++slab) {
-      ptx::load_box(address(0, slab), map, {slab * kSlabColumns, at.head, at.token, at.batch}, barrier, policy);
+      ptx::load_box(address(0, slab), map, {slab * kSlabColumns, at.head, at.token, at.batch}, barrier,
+                    policy);
     }
   }
 
@@ -38,13 +40,15 @@ struct alignas(kSlabAlignment) SharedTile {
   template <int kCount>
   __device__ __forceinline__ void read_rows(uint32_t (&packed)[kCount], int first_row, int lane) const {
 #pragma unroll
-    for (int step = 0; step < kCount / 4; ++step) ptx::load_matrices(&packed[4 * step], piece(first_row, step, lane));
+    for (int step = 0; step < kCount / 4; ++step)
+      ptx::load_matrices(&packed[4 * step], piece(first_row, step, lane));
   }
 
   template <int kCount>
   __device__ __forceinline__ void write_rows(const uint32_t (&packed)[kCount], int first_row, int lane) {
 #pragma unroll
-    for (int step = 0; step < kCount / 4; ++step) ptx::store_matrices(piece(first_row, step, lane), &packed[4 * step]);
+    for (int step = 0; step < kCount / 4; ++step)
+      ptx::store_matrices(piece(first_row, step, lane), &packed[4 * step]);
   }
 };
 
@@ -60,8 +64,8 @@ __device__ __forceinline__ void prefetch_tile(const CUtensorMap& map, ptx::Corne
 // what lies outside the tensor. The warp must wait_stores_read before the block ends.
 template <typename T, int kCount, int kStagedColumns>
 __device__ __forceinline__ void store_staged(const float (&values)[kCount],
-                                             SharedTile<kWarpRows, kStagedColumns>& staging, const CUtensorMap& map,
-                                             ptx::Corner at, int lane) {
+                                             SharedTile<kWarpRows, kStagedColumns>& staging,
+                                             const CUtensorMap& map, ptx::Corner at, int lane) {
   constexpr int kColumns = 2 * kCount;
 #pragma unroll
   for (int first = 0; first < kColumns; first += kStagedColumns) {

@@ -34,11 +34,11 @@ struct TileQueue {
     return slot[at.stage()];
   }
 
-  // The scheduler: a whole warp, whose first lane calls `load` for each tile. It draws the next tile once that
-  // returns: late enough to balance the blocks, and early enough to hide the draw and the next loads.
+  // The scheduler: a whole warp, whose first lane calls `load` for each tile. It draws the next tile once
+  // that returns: late enough to balance the blocks, and early enough to hide the draw and the next loads.
   template <typename Sight, typename Load>
-  __device__ __forceinline__ void lead(const TileSchedule& schedule, const Sight& sight, unsigned* counter, int block_width, int lane,
-                                       Load load) {
+  __device__ __forceinline__ void lead(const TileSchedule& schedule, const Sight& sight, unsigned* counter,
+                                       int block_width, int lane, Load load) {
     Cursor<kSlots> at;
     for (int index = blockIdx.x;; at.advance()) {
       const bool more = index < schedule.tiles;
@@ -52,7 +52,8 @@ struct TileQueue {
       if (lane == 0) {
         load(tile);
         // There is one draw a tile, so the last one wraps the counter back to zero.
-        index = schedule.tiles <= gridDim.x ? schedule.tiles : gridDim.x + atomicInc(counter, schedule.tiles - 1);
+        index =
+            schedule.tiles <= gridDim.x ? schedule.tiles : gridDim.x + atomicInc(counter, schedule.tiles - 1);
       }
       index = uniform(index);
     }
@@ -73,7 +74,9 @@ struct TileQueue {
 template <typename Queue>
 class TileReader {
  public:
-  __device__ __forceinline__ TileReader(const Queue& queue, int share) : queue_(queue), share_index_(share) { read(); }
+  __device__ __forceinline__ TileReader(const Queue& queue, int share) : queue_(queue), share_index_(share) {
+    read();
+  }
 
   __device__ __forceinline__ void next() {
     at_.advance();
@@ -87,7 +90,9 @@ class TileReader {
   __device__ __forceinline__ bool unmasked(int block) const { return share_.unmasked.holds(block); }
 
   // The next block that is not skipped.
-  __device__ __forceinline__ int after(int block, int /*block_width*/, const Band& /*band*/) const { return block + 1; }
+  __device__ __forceinline__ int after(int block, int /*block_width*/, const Band& /*band*/) const {
+    return block + 1;
+  }
 
   __device__ __forceinline__ int after(int block, int block_width, const Pattern& pattern) const {
     if (pattern.blocks.bytes == nullptr) return block + 1;
@@ -95,7 +100,8 @@ class TileReader {
     for (int first = block + 1;; first += kWarpThreads) {
       const int own = first + threadIdx.x % kWarpThreads;
       const uint32_t stops = __ballot_sync(
-          kAllLanes, own >= blocks_ || pattern.live(tile().first_token, tile().columns.begin + own * block_width));
+          kAllLanes,
+          own >= blocks_ || pattern.live(tile().first_token, tile().columns.begin + own * block_width));
       if (stops != 0) return first + __ffs(stops) - 1;
     }
   }

@@ -16,7 +16,8 @@ constexpr uint32_t kWarp = 0xFFFFFFFFU;
 template <typename T>
 __device__ const T* row(const TensorView& view, int64_t batch, int64_t head, int64_t token) {
   const attnbench_tensor& t = view.tensor;
-  return static_cast<const T*>(t.data) + batch * t.batch_stride + head * t.head_stride + token * t.token_stride;
+  return static_cast<const T*>(t.data) + batch * t.batch_stride + head * t.head_stride +
+         token * t.token_stride;
 }
 
 template <typename T>
@@ -33,7 +34,8 @@ __device__ bool visible(const ReferenceProblem& problem, int64_t query, int64_t 
   if (pattern.mask != nullptr && pattern.mask[query * problem.k.tokens + key] == 0) return false;
   if (pattern.block_mask != nullptr) {
     const int64_t across = (problem.k.tokens + ATTNBENCH_MASK_BLOCK - 1) / ATTNBENCH_MASK_BLOCK;
-    if (pattern.block_mask[query / ATTNBENCH_MASK_BLOCK * across + key / ATTNBENCH_MASK_BLOCK] == 0) return false;
+    if (pattern.block_mask[query / ATTNBENCH_MASK_BLOCK * across + key / ATTNBENCH_MASK_BLOCK] == 0)
+      return false;
   }
   // Two tokens share a sequence unless one starts after the first and no later than the second.
   for (int64_t low = 0, high = pattern.sequences; low < high;) {
@@ -52,7 +54,8 @@ __device__ bool visible(const ReferenceProblem& problem, int64_t query, int64_t 
 // What dropout multiplies a weight by.
 __device__ double kept(const ReferenceProblem& problem, const Dropout& dropout, RowIndex query, int64_t key) {
   if (!dropout.active()) return 1;
-  return dropout.keeps(query.batch * problem.q.heads + query.head, query.token, key) ? dropout.scale<double>() : 0;
+  return dropout.keeps(query.batch * problem.q.heads + query.head, query.token, key) ? dropout.scale<double>()
+                                                                                     : 0;
 }
 
 // A row's softmax denominator and its mean of dP, gathered key by key.
@@ -89,7 +92,8 @@ __device__ double dot(const T* fixed, const T* partner, int64_t length) {
   double own = 0;
   for (uint32_t left = __ballot_sync(kWarp, partner != nullptr); left != 0; left &= left - 1) {
     const int owner = __ffs(left) - 1;
-    const T* other = reinterpret_cast<const T*>(__shfl_sync(kWarp, reinterpret_cast<uintptr_t>(partner), owner));
+    const T* other =
+        reinterpret_cast<const T*>(__shfl_sync(kWarp, reinterpret_cast<uintptr_t>(partner), owner));
     double sum = 0;
     for (int64_t c = lane; c < length; c += 32) sum += widen(fixed[c]) * widen(other[c]);
     for (int distance = 1; distance < 32; distance *= 2) sum += __shfl_xor_sync(kWarp, sum, distance);
@@ -117,7 +121,8 @@ __device__ void accumulate(double* out, int64_t length, double weight, const T* 
 
 // A block a query, a thread a key.
 template <typename T>
-__global__ void query_kernel(ReferenceProblem problem, Dropout dropout, const RowIndex* rows, double* o, double* d_q) {
+__global__ void query_kernel(ReferenceProblem problem, Dropout dropout, const RowIndex* rows, double* o,
+                             double* d_q) {
   const RowIndex at = rows[blockIdx.x];
   const int64_t length = problem.q.head_dim;
   const int64_t kv_head = at.head / (problem.q.heads / problem.k.heads);
@@ -145,13 +150,15 @@ __global__ void query_kernel(ReferenceProblem problem, Dropout dropout, const Ro
   by_thread[threadIdx.x][2] = totals.weighted_dp;
   __syncthreads();
   totals = {};
-  for (int i = threadIdx.x % 32; i < kThreads; i += 32) totals.add({by_thread[i][0], by_thread[i][1], by_thread[i][2]});
+  for (int i = threadIdx.x % 32; i < kThreads; i += 32)
+    totals.add({by_thread[i][0], by_thread[i][1], by_thread[i][2]});
   totals.add_lanes(32);
 
   for_each_key([&](const T* k, const T* v, double score, double factor, double dp) {
     const double p = exp(score - totals.top) / totals.weight;
     accumulate(o + blockIdx.x * length, length, factor * p, v);
-    if (d_q != nullptr) accumulate(d_q + blockIdx.x * length, length, p * (dp - totals.mean_dp()) * problem.scale, k);
+    if (d_q != nullptr)
+      accumulate(d_q + blockIdx.x * length, length, p * (dp - totals.mean_dp()) * problem.scale, k);
   });
 }
 
@@ -188,10 +195,12 @@ __device__ void tile_products(const TensorView& a, RowIndex a_at, const TensorVi
 
 // The log-sum-exp and mean dP of every query of one KV head. A block takes kTile queries.
 template <typename T>
-__global__ void totals_kernel(ReferenceProblem problem, Dropout dropout, int64_t batch, int64_t kv_head, double* out) {
+__global__ void totals_kernel(ReferenceProblem problem, Dropout dropout, int64_t batch, int64_t kv_head,
+                              double* out) {
   const int64_t tiles = (problem.q.tokens + kTile - 1) / kTile;
   const int64_t member = blockIdx.x / tiles;
-  const RowIndex queries{batch, kv_head * (problem.q.heads / problem.k.heads) + member, blockIdx.x % tiles * kTile};
+  const RowIndex queries{batch, kv_head * (problem.q.heads / problem.k.heads) + member,
+                         blockIdx.x % tiles * kTile};
   const auto query = [&](int i) { return queries.token + threadIdx.x / kSide + kSide * i; };
   RowTotals totals[kPatch];
   for (RowIndex keys{batch, kv_head, 0}; keys.token < problem.k.tokens; keys.token += kTile) {
@@ -218,8 +227,8 @@ __global__ void totals_kernel(ReferenceProblem problem, Dropout dropout, int64_t
 
 // A block a key, a thread a query.
 template <typename T>
-__global__ void key_kernel(ReferenceProblem problem, Dropout dropout, int64_t batch, int64_t kv_head, const int64_t* keys,
-                           const double* totals, double* d_k, double* d_v) {
+__global__ void key_kernel(ReferenceProblem problem, Dropout dropout, int64_t batch, int64_t kv_head,
+                           const int64_t* keys, const double* totals, double* d_k, double* d_v) {
   const int64_t key = keys[blockIdx.x];
   const int64_t length = problem.q.head_dim;
   const int64_t group = problem.q.heads / problem.k.heads;
@@ -263,13 +272,14 @@ void clear(double* rows, int64_t count, const ReferenceProblem& problem, cudaStr
 
 }  // namespace
 
-cudaError_t reference_query_rows(const ReferenceProblem& problem, const RowIndex* rows, int64_t count, double* o,
-                                 double* d_q, cudaStream_t stream) {
+cudaError_t reference_query_rows(const ReferenceProblem& problem, const RowIndex* rows, int64_t count,
+                                 double* o, double* d_q, cudaStream_t stream) {
   if (count == 0) return cudaSuccess;
   clear(o, count, problem, stream);
   clear(d_q, count, problem, stream);
-  return launch_as(problem.q.dtype,
-                   [&]<typename T>(T) { query_kernel<T><<<count, kThreads, 0, stream>>>(problem, dropout_of(problem), rows, o, d_q); });
+  return launch_as(problem.q.dtype, [&]<typename T>(T) {
+    query_kernel<T><<<count, kThreads, 0, stream>>>(problem, dropout_of(problem), rows, o, d_q);
+  });
 }
 
 cudaError_t reference_key_rows(const ReferenceProblem& problem, int64_t batch, int64_t kv_head,
@@ -281,7 +291,8 @@ cudaError_t reference_key_rows(const ReferenceProblem& problem, int64_t batch, i
   const int64_t tiles = problem.q.heads / problem.k.heads * ((problem.q.tokens + kTile - 1) / kTile);
   return launch_as(problem.q.dtype, [&]<typename T>(T) {
     totals_kernel<T><<<tiles, kThreads, 0, stream>>>(problem, dropout_of(problem), batch, kv_head, scratch);
-    key_kernel<T><<<count, kThreads, 0, stream>>>(problem, dropout_of(problem), batch, kv_head, keys, scratch, d_k, d_v);
+    key_kernel<T><<<count, kThreads, 0, stream>>>(problem, dropout_of(problem), batch, kv_head, keys, scratch,
+                                                  d_k, d_v);
   });
 }
 

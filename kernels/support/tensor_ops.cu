@@ -68,7 +68,8 @@ template <typename Value>
 cudaError_t copy_rows(const TensorView& view, const RowIndex* rows, int64_t count, Value* values,
                       cudaStream_t stream) {
   with_storage_type(view.dtype, [&]<typename T>(T) {
-    rows_kernel<T><<<loop_blocks(count * view.head_dim), kLoopThreads, 0, stream>>>(view, rows, count, values);
+    rows_kernel<T>
+        <<<loop_blocks(count * view.head_dim), kLoopThreads, 0, stream>>>(view, rows, count, values);
   });
   return cudaGetLastError();
 }
@@ -84,8 +85,8 @@ __global__ void checksum_kernel(const Word* words, int64_t count, unsigned long 
 template <typename Word>
 void add_to_digest(const void* data, size_t count, uint64_t* digest, cudaStream_t stream) {
   if (count == 0) return;
-  checksum_kernel<<<loop_blocks(count), kLoopThreads, 0, stream>>>(static_cast<const Word*>(data), count,
-                                                                   reinterpret_cast<unsigned long long*>(digest));
+  checksum_kernel<<<loop_blocks(count), kLoopThreads, 0, stream>>>(
+      static_cast<const Word*>(data), count, reinterpret_cast<unsigned long long*>(digest));
 }
 
 int row_blocks(const TensorView& view) {
@@ -94,7 +95,8 @@ int row_blocks(const TensorView& view) {
 
 }  // namespace
 
-cudaError_t fill_normal(const TensorView& view, uint64_t seed, float mean, float deviation, cudaStream_t stream) {
+cudaError_t fill_normal(const TensorView& view, uint64_t seed, float mean, float deviation,
+                        cudaStream_t stream) {
   with_storage_type(view.dtype, [&]<typename T>(T) {
     fill_kernel<T><<<row_blocks(view), kLoopThreads, 0, stream>>>(view, mix(seed), mean, deviation);
   });
@@ -122,9 +124,11 @@ cudaError_t find_non_finite(const TensorView& view, uint64_t* index, cudaStream_
 
 cudaError_t checksum(const void* data, size_t bytes, uint64_t* digest, cudaStream_t stream) {
   if (const cudaError_t status = cudaMemsetAsync(digest, 0, sizeof(*digest), stream)) return status;
-  const size_t words = reinterpret_cast<uintptr_t>(data) % sizeof(uint64_t) == 0 ? bytes / sizeof(uint64_t) : 0;
+  const size_t words =
+      reinterpret_cast<uintptr_t>(data) % sizeof(uint64_t) == 0 ? bytes / sizeof(uint64_t) : 0;
   add_to_digest<uint64_t>(data, words, digest, stream);
-  add_to_digest<uint8_t>(static_cast<const uint64_t*>(data) + words, bytes - words * sizeof(uint64_t), digest, stream);
+  add_to_digest<uint8_t>(static_cast<const uint64_t*>(data) + words, bytes - words * sizeof(uint64_t), digest,
+                         stream);
   return cudaGetLastError();
 }
 
