@@ -124,16 +124,20 @@ TEST(CaseJson, WritesEveryAxisAndReadsItBack) {
                3,
                0,
                true,
-               Scope::kLayer,
+               Scope::kAttention,
                intern("40+60"),
                0.1,
                intern("25%@0123456789ab")};
   EXPECT_EQ(case_to_json(c), Json::parse(R"({"batch": 2, "heads": 8, "kv_heads": 4, "seq": 100, "seq_kv": 200,
       "head_dim": 80, "dtype": "tf32", "causal": true, "causal_align": "top-left", "window": 17, "pass": "fwd+bwd",
-      "layout": "bhsd", "v_stride_mult": 3, "flush_mib": 0, "deterministic": true, "scope": "layer",
+      "layout": "bhsd", "v_stride_mult": 3, "flush_mib": 0, "deterministic": true, "scope": "attention",
       "lengths": "40+60", "dropout": 0.1, "block_mask": "25%@0123456789ab", "mask": "none"})"));
   EXPECT_EQ(case_from_json(case_to_json(c)), c);
   EXPECT_EQ(case_to_json(Case{})["flush_mib"], "auto");
+
+  const Case layer{.scope = Scope::kLayer};
+  EXPECT_EQ(case_to_json(layer)["scope"], "layer");
+  EXPECT_EQ(case_from_json(case_to_json(layer)), layer);
 }
 
 TEST(CaseJson, AMissingAxisReadsAsItsDefault) {
