@@ -50,6 +50,7 @@ void Contender::withdraw(Outcome outcome) {
     throw DeviceFault(row_.impl, crashed != nullptr ? crashed->reason : error.what());
   }
   row_.outcome = std::move(outcome);
+  row_.note.clear();  // it was about the time
   finish();
 }
 

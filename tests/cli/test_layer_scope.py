@@ -50,6 +50,15 @@ def test_the_example_plugin_runs_inside_the_layer():
     assert row["status"] == "ok" and "note" not in row
 
 
+def test_a_packed_batch_counts_each_sequence_as_a_sample():
+    rows = as_json(f"run {QUICK} --scope layer --lengths 5+20+9 --dropout 0.1 --causal true --pass fwd+bwd")[
+        "results"
+    ]
+    assert [row["status"] for row in rows] == ["ok", "ok"]
+    for row in rows:
+        assert row["samples_per_second"] == pytest.approx(3 * 1000 / row["ms"]["median"], rel=1e-5)
+
+
 def test_axes_that_the_projection_fixes_make_no_further_cases():
     assert (
         len(as_json(f"plan {CPU} --seq 16 --scope layer --layout bshd,bhsd --v-stride-mult 1,3")["cases"])
