@@ -31,13 +31,27 @@ endif()
 include(instantiate.cmake)
 include(variants.cmake)
 
-attnbench_public_library(
-  attnbench_kernels
-  SOURCES api/attention.cpp api/card.cpp api/problem.cpp common/gradient_rows.cu sm90/backward_plan.cpp sm90/forward_plan.cpp api/tiling.cpp common/merge_splits.cu sm80/backward_plan.cpp sm80/forward_plan.cpp
-          sm90/tensor_map.cpp sm90/tile_counter.cu ${table_sources}
+# All but the C entry points, so that tests can plan for cards that are not there.
+attnbench_library(
+  attnbench_fused
+  SOURCES api/card.cpp
+          api/dispatch.cpp
+          api/problem.cpp
+          api/tiling.cpp
+          common/gradient_rows.cu
+          common/merge_splits.cu
+          sm80/backward_plan.cpp
+          sm80/forward_plan.cpp
+          sm90/backward_plan.cpp
+          sm90/forward_plan.cpp
+          sm90/tensor_map.cpp
+          sm90/tile_counter.cu
+          ${table_sources}
   LIBRARIES CUDA::cudart_static)
-compile_for(attnbench_kernels ${every_arch})
-attnbench_check_ptxas(attnbench_kernels)
+compile_for(attnbench_fused ${every_arch})
+attnbench_check_ptxas(attnbench_fused)
+
+attnbench_public_library(attnbench_kernels SOURCES api/attention.cpp LIBRARIES attnbench_fused)
 
 if(build_sm80)
   gencode_flags(portable ${portable_archs})
@@ -45,12 +59,12 @@ if(build_sm80)
   compile_for(attnbench_sm80_kernels ${portable})
   # One tile shape serves every card, and another card's register allocation is no reason to fail its build.
   attnbench_check_ptxas(attnbench_sm80_kernels ALLOW_SPILLS)
-  target_link_libraries(attnbench_kernels PRIVATE attnbench_sm80_kernels)
+  target_link_libraries(attnbench_fused PUBLIC attnbench_sm80_kernels)
 endif()
 
 if(build_sm90)
   attnbench_library(attnbench_sm90_kernels SOURCES ${sm90_sources} LIBRARIES CUDA::cudart_static)
   compile_for(attnbench_sm90_kernels -gencode=arch=compute_90a,code=sm_90a)
   attnbench_check_ptxas(attnbench_sm90_kernels)
-  target_link_libraries(attnbench_kernels PRIVATE attnbench_sm90_kernels)
+  target_link_libraries(attnbench_fused PUBLIC attnbench_sm90_kernels)
 endif()

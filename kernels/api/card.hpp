@@ -14,7 +14,6 @@ struct Card {
   int capability;  // 90 for sm_90
   int multiprocessors;
   int shared_bytes;  // the most that a block may ask for
-  int l2_bytes;
 };
 
 Card current_card();

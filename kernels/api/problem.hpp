@@ -34,7 +34,6 @@ struct Problem {
   float scale;
   float scale_log2;
   std::string variant;  // empty for the automatic choice
-  int knob[4];          // KNOB
 
   [[nodiscard]] int group() const { return heads / kv_heads; }
   [[nodiscard]] int64_t query_rows() const { return int64_t{batch} * heads * seq; }

@@ -71,7 +71,7 @@ void run(const Problem& problem, const Card& card, const Kernel& kernel, const T
   if (kernel.config.staged_columns > 0) params.staged_o = query_map(problem, given.o, kWarpRows);
   params.pattern = problem.pattern;
   params.out = out;
-  params.kv_used_once = reads_kv_once(problem, params.schedule) != (problem.knob[1] != 0);
+  params.kv_used_once = reads_kv_once(problem, params.schedule);
   // Decode tiles run in equal waves: then neighbouring heads stay in step, and read whole DRAM pages
   // together.
   const int tiles = params.schedule.tiles;

@@ -33,15 +33,13 @@ CUtensorMap make_map(const Problem& problem, const attnbench_tensor& tensor, int
                            stride_bytes(tensor.batch_stride, problem.batch)};
   const std::array box{box_size(kSlabColumns), box_size(box_heads), box_size(box_tokens), box_size(1)};
   const std::array<cuuint32_t, 4> steps{1, 1, 1, 1};
-  const auto promotion =
-      problem.knob[0] ? CUtensorMapL2promotion(problem.knob[0] - 1) : CU_TENSOR_MAP_L2_PROMOTION_L2_128B;
   CUtensorMap map{};
   const auto try_encode = [&] {
     return encode(
         &map,
         problem.dtype == ATTNBENCH_F16 ? CU_TENSOR_MAP_DATA_TYPE_FLOAT16 : CU_TENSOR_MAP_DATA_TYPE_BFLOAT16,
         extents.size(), tensor.data, extents.data(), strides.data(), box.data(), steps.data(),
-        CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B, promotion,
+        CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B, CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
         CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
   };
   CUresult status = try_encode();

@@ -3,6 +3,7 @@
 
 #include <filesystem>
 
+#include "attnbench/attention.h"
 #include "gpu_test.hpp"
 
 namespace attnbench {
@@ -24,6 +25,19 @@ TEST_F(Implementations, PassTheEdgeCasesAndRandomShapes) {
   const char* selection = under_sanitizer() ? "--small --random 20 --timeout 600" : "--random 100";
   const ProgramResult result =
       run_attnbench(fmt::format("check --impls naive,fused,fused:sm80 {}", selection));
+  EXPECT_EQ(result.exit_code, 0) << result.out;
+}
+
+// The automatic choice gives some variants only large problems, which random shapes seldom are.
+TEST_F(LargeCases, EveryVariantRunsSeveralTilesABlock) {
+  std::string impls = "fused";
+  for (size_t index = 0; const char* name = attnbench_variant_name(index); ++index)
+    impls += fmt::format(",fused:{}", name);
+  const ProgramResult result =
+      run_attnbench(fmt::format("check --impls {} --batch 3 --heads 16 --kv-heads 8 --seq 1100 --head-dim "
+                                "32,64,72,80,96,128,160,192,256 "
+                                "--causal both --pass fwd+bwd",
+                                impls));
   EXPECT_EQ(result.exit_code, 0) << result.out;
 }
 

@@ -1,0 +1,126 @@
+// Which kernels a problem gets, on cards that need not be present.
+#include "api/dispatch.hpp"
+
+#include <gmock/gmock.h>
+
+namespace attnbench::kernels {
+namespace {
+
+using testing::HasSubstr;
+using testing::Not;
+using testing::StartsWith;
+using testing::ThrowsMessage;
+
+constexpr Card kTuring{.capability = 75, .multiprocessors = 40, .shared_bytes = 64 * 1024};
+constexpr Card kConsumer{.capability = 86, .multiprocessors = 82, .shared_bytes = 99 * 1024};
+constexpr Card kHopper{.capability = 90, .multiprocessors = 132, .shared_bytes = 227 * 1024};
+
+attnbench_params shape(int64_t batch, int64_t seq, int64_t head_dim) {
+  return {.struct_bytes = sizeof(attnbench_params),
+          .batch = batch,
+          .heads = 16,
+          .kv_heads = 16,
+          .seq = seq,
+          .seq_kv = seq,
+          .head_dim = head_dim};
+}
+
+Plan plan(const attnbench_params& params, Pass pass, const Card& card) {
+  return make_plan(read_problem(&params), pass, card);
+}
+
+TEST(Dispatch, EveryCaseFitsAConsumerCard) {
+  for (int head_dim = 8; head_dim <= 256; head_dim += 8) {
+    for (int options = 0; options < 16; ++options) {
+      attnbench_params params = shape(2, 1000, head_dim);
+      params.dtype = options % 4;
+      params.deterministic = options / 4 % 2;
+      params.pattern.dropout = options >= 8 ? 0.1 : 0;
+      SCOPED_TRACE(testing::Message() << "head_dim " << head_dim << ", options " << options);
+      EXPECT_THAT(plan(params, Pass::kForward, kConsumer).variant, StartsWith("sm80/"));
+      EXPECT_THAT(plan(params, Pass::kBackward, kConsumer).variant, StartsWith("sm80/"));
+    }
+  }
+}
+
+TEST(Dispatch, TuringIsUnsupported) {
+  EXPECT_THAT([] { plan(shape(1, 128, 64), Pass::kForward, kTuring); },
+              ThrowsMessage<Unsupported>(HasSubstr("sm_75")));
+}
+
+TEST(Dispatch, Sm80AndF32TakeThePortableKernelsOnHopper) {
+  attnbench_params named = shape(4, 1024, 64);
+  named.variant = "sm80";
+  attnbench_params wide = shape(4, 1024, 64);
+  wide.dtype = ATTNBENCH_F32;
+  for (const Pass pass : {Pass::kForward, Pass::kBackward}) {
+    EXPECT_THAT(plan(named, pass, kHopper).variant, StartsWith("sm80/"));
+    EXPECT_THAT(plan(wide, pass, kHopper).variant, StartsWith("sm80/"));
+  }
+}
+
+TEST(Dispatch, DeterministicGradientsKeepNoSums) {
+  attnbench_params params = shape(1, 8192, 128);
+  params.deterministic = 1;
+  const size_t statistics_bytes = size_t{16} * 8192 * 2 * sizeof(float);
+  for (const Card& card : {kConsumer, kHopper}) {
+    EXPECT_EQ(plan(params, Pass::kBackward, card).workspace_bytes,
+              statistics_bytes + WorkspaceLayout::kAlignment);
+  }
+}
+
+class HopperDispatch : public testing::Test {
+ protected:
+  void SetUp() override {
+    if (variant_names().size() == 1) GTEST_SKIP() << "built without sm_90";
+  }
+};
+
+TEST_F(HopperDispatch, OddHeadsDoNotPayFor128) {
+  for (const int head_dim : {72, 80, 96}) {
+    EXPECT_THAT(plan(shape(1, 4096, head_dim), Pass::kForward, kHopper).variant,
+                testing::EndsWith("/d" + std::to_string(head_dim)));
+  }
+}
+
+TEST_F(HopperDispatch, DecodePacksHeadsAndSplitsKeysOnlyToFillTheCard) {
+  attnbench_params params = shape(1, 1, 128);
+  params.kv_heads = 4;
+  params.seq_kv = 32768;
+  EXPECT_THAT(plan(params, Pass::kForward, kHopper).variant, StartsWith("decode/d128/pack4/split"));
+  params.batch = 64;
+  EXPECT_EQ(plan(params, Pass::kForward, kHopper).variant, "decode/d128/pack4");
+}
+
+TEST_F(HopperDispatch, TheTileFollowsTheWaves) {
+  EXPECT_EQ(plan(shape(1, 1536, 128), Pass::kForward, kHopper).variant, "192x64/d128")
+      << "128 tiles, not 192";
+  EXPECT_EQ(plan(shape(1, 1024, 128), Pass::kForward, kHopper).variant, "128x128/d128")
+      << "one wave of either";
+}
+
+TEST_F(HopperDispatch, TheForwardWorkspaceDoesNotGrowWithSeq) {
+  EXPECT_EQ(plan(shape(1, 1 << 20, 128), Pass::kForward, kHopper).workspace_bytes,
+            WorkspaceLayout::kAlignment);
+}
+
+TEST_F(HopperDispatch, OnlyLongSequencesSumDq) {
+  EXPECT_EQ(plan(shape(1, 8192, 128), Pass::kBackward, kHopper).variant, "dqdkdv/d128");
+  EXPECT_EQ(plan(shape(16, 512, 128), Pass::kBackward, kHopper).variant, "dkdv/d128+dq/d128");
+}
+
+TEST_F(HopperDispatch, ANameBindsOnePassAndIsNeverReplaced) {
+  attnbench_params params = shape(1, 8192, 64);
+  params.variant = "256x64";
+  EXPECT_EQ(plan(params, Pass::kForward, kHopper).variant, "256x64/d64");
+  EXPECT_THAT(plan(params, Pass::kBackward, kHopper).variant, Not(HasSubstr("256x64")));
+  EXPECT_THROW(plan(params, Pass::kForward, kConsumer), Unsupported);
+  params.head_dim = 128;
+  EXPECT_THROW(plan(params, Pass::kForward, kHopper), Unsupported);
+  params.variant = "dqdkdv";
+  params.deterministic = 1;
+  EXPECT_THROW(plan(params, Pass::kBackward, kHopper), Unsupported);
+}
+
+}  // namespace
+}  // namespace attnbench::kernels
