@@ -6,7 +6,7 @@ import shlex
 import struct
 
 import pytest
-from program import CPU, QUICK, as_json, attnbench, load, misbehaving, refusal
+from program import CPU, QUICK, as_json, attnbench, install_root, load, refusal
 
 STAIRS = [[1, 0, 0, 0], [0, 0, 0, 0], [1, 1, 0, 1]]
 STAIRS_SHAPE = f"{CPU} --seq 3 --seq-kv 4"
@@ -164,7 +164,8 @@ def test_a_mask_that_hides_everything_is_still_reported(tmp_path, format):
 
 @pytest.mark.parametrize("axis", ["--lengths 4+5", "--dropout 0.1", "--block-mask 10/01", "--mask 0.5"])
 def test_a_plug_in_never_meets_an_axis_that_it_does_not_declare(axis):
-    rows = as_json(f"run {QUICK} --seq 130 {axis}", *misbehaving("faults"))["results"]
+    example = install_root() / "libexec/libattnbench_test_example.so"
+    rows = as_json(f"run {QUICK} --seq 130 {axis} --plugin", example)["results"]
     assert [row["status"] for row in rows] == ["ok", "ok", "unsupported"]
 
 
