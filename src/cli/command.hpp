@@ -9,7 +9,14 @@
 namespace attnbench {
 
 // main() maps a thrown InputError to kBadInput and any other exception to kToolFailed.
-enum class ExitCode { kOk = 0, kFailed = 1, kBadInput = 2, kToolFailed = 3, kInterrupted = 130, kTerminated = 143 };
+enum class ExitCode {
+  kOk = 0,
+  kFailed = 1,
+  kBadInput = 2,
+  kToolFailed = 3,
+  kInterrupted = 130,
+  kTerminated = 143
+};
 
 struct Option {
   enum class Arity {
