@@ -8,6 +8,7 @@
 #include <optional>
 
 #include "bench/case_run.hpp"
+#include "results/profiled.hpp"
 
 namespace attnbench {
 namespace {
@@ -95,7 +96,7 @@ void run_case(const Session& session, const protocol::Job& job, const Group& gro
     contender->timed().interleaved = interleaved;
     if (session.mode != Mode::kProfile) continue;
     contender->timed().gated = false;
-    add_note(contender->row(), "profiled: the time is that of one first launch");
+    add_note(contender->row(), kProfiledNote);
   }
 }
 

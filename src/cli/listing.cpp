@@ -24,6 +24,8 @@ std::string list_impls(DeviceKind device) {
     std::string_view caveat = impl.needs_python ? " [needs Python]" : "";
     if (!impl.needs_python && std::ranges::count(built, impl.name) == 0) caveat = " [not available here]";
     text += entry(impl.name, fmt::format("{}{}", impl.help, caveat));
+    if (impl.name == "fused" && device == DeviceKind::kCuda)
+      text += entry("fused:NAME", "one kernel variant instead of the automatic choice; see docs/kernels.md");
     for (const std::string& name : built) {
       if (name != impl.name && find_known_impl(name) == &impl) text += entry(name, "");
     }

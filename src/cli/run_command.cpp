@@ -117,6 +117,10 @@ void print_results(const RunRequest& request, const ResultStore& store) {
   write_output(render_results(store.file(), request.format, stdout_terminal()));
 }
 
+bool has_stages(const Row& row) {
+  return row.timed() != nullptr && !row.timed()->stages.empty();
+}
+
 // Keeps what a run that stopped early has found. What stopped it stays the error that is reported.
 void salvage(const RunRequest& request, ResultStore& store) {
   const auto attempt = [](const std::function<void()>& step) {
@@ -157,6 +161,8 @@ ExitCode run(const Arguments& arguments) {
   }
   supervisor.shut_down();
   print_results(request, store);
+  if (request.mode == protocol::Mode::kBreakdown && std::ranges::none_of(store.file().rows, has_stages))
+    print_notice("--breakdown: no implementation that was timed has stages; naive has them");
   const bool failed = std::ranges::any_of(store.file().rows, is_failure, &Row::outcome);
   return failed ? ExitCode::kFailed : ExitCode::kOk;
 }

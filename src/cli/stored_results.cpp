@@ -1,6 +1,6 @@
 #include "cli/stored_results.hpp"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <array>
@@ -21,9 +21,15 @@ constexpr std::array<std::string_view, 7> kExtensions = {".txt",  ".md",  ".csv"
 
 Format format_for_path(const std::filesystem::path& path, std::span<const Format> formats) {
   const std::string extension = to_lower(path.extension().string());
-  const auto found = std::ranges::find(
-      formats, extension, [](Format format) { return kExtensions.at(static_cast<std::size_t>(format)); });
-  return found == formats.end() ? formats.front() : *found;
+  // A command with one format has no --format to overrule the name with.
+  if (extension.empty() || formats.size() == 1) return formats.front();
+  std::vector<std::string_view> known;
+  for (const Format format : formats) {
+    known.push_back(kExtensions.at(static_cast<std::size_t>(format)));
+    if (known.back() == extension) return format;
+  }
+  throw InputError(fmt::format("-o: this command writes no {} files; use one of {}, or give --format",
+                               in_quotes(extension), fmt::join(known, ", ")));
 }
 
 void refuse_to_overwrite(const std::string& output, const std::vector<std::string>& inputs) {

@@ -25,7 +25,8 @@ struct Destination {
   Terminal terminal{};
 };
 
-// Without --format, the extension of -o decides. Throws InputError if -o would overwrite an operand.
+// Without --format, the extension of -o decides. Throws InputError if it is that of none of several
+// formats, or if -o would overwrite an operand.
 Destination read_destination(const Arguments& arguments, std::span<const Format> formats);
 
 }  // namespace attnbench

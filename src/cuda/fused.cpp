@@ -5,6 +5,8 @@
 #include <string_view>
 #include <utility>
 
+#include "bench/problem_abi.hpp"
+
 namespace attnbench::cuda {
 namespace {
 
@@ -73,30 +75,9 @@ class Fused final : public Implementation {
 }  // namespace
 
 attnbench_params fused_params(const Problem& problem, const char* variant) {
-  return {.struct_bytes = sizeof(attnbench_params),
-          .batch = problem.batch,
-          .heads = problem.heads,
-          .kv_heads = problem.kv_heads,
-          .seq = problem.seq,
-          .seq_kv = problem.seq_kv,
-          .head_dim = problem.head_dim,
-          .window = problem.window,
-          .dtype = problem.dtype,
-          .causal = problem.causal ? 1 : 0,
-          .causal_align = problem.causal_align,
-          .deterministic = problem.deterministic ? 1 : 0,
-          .scale = problem.scale,
-          .variant = variant,
-          .q = problem.q.tensor,
-          .k = problem.k.tensor,
-          .v = problem.v.tensor,
-          .o = problem.o.tensor,
-          .lse = nullptr,
-          .d_o = problem.d_o.tensor,
-          .d_q = problem.d_q.tensor,
-          .d_k = problem.d_k.tensor,
-          .d_v = problem.d_v.tensor,
-          .pattern = problem.pattern};
+  auto params = common_abi_fields<attnbench_params>(problem);
+  params.variant = variant;
+  return params;
 }
 
 std::vector<std::string> fused_names() {

@@ -33,7 +33,8 @@ void check(cudaError_t status, std::string_view action) {
 void require_gpu(int index) {
   int count = 0;
   if (const cudaError_t status = cudaGetDeviceCount(&count); status != cudaSuccess) {
-    throw InputError(fmt::format("no GPU: {}. To measure on the CPU, pass --device cpu", why_no_gpu(status)));
+    throw InputError(
+        fmt::format("no GPU: {}. `run` and `check` can use the CPU, with --device cpu", why_no_gpu(status)));
   }
   if (index < 0 || index >= count) {
     throw InputError(fmt::format("no device cuda:{}: this machine has {} GPU{}, numbered from 0", index,

@@ -5,6 +5,8 @@
 #include <span>
 #include <utility>
 
+#include "bench/problem_abi.hpp"
+
 namespace attnbench {
 namespace {
 
@@ -54,31 +56,11 @@ void require_features(const attnbench_plugin& plugin, const Problem& problem, at
 }
 
 attnbench_problem to_abi(const Problem& problem) {
-  return {.struct_bytes = sizeof(attnbench_problem),
-          .batch = problem.batch,
-          .heads = problem.heads,
-          .kv_heads = problem.kv_heads,
-          .seq = problem.seq,
-          .seq_kv = problem.seq_kv,
-          .head_dim = problem.head_dim,
-          .window = problem.window,
-          .dtype = problem.dtype,
-          .causal = problem.causal ? 1 : 0,
-          .causal_align = problem.causal_align,
-          .deterministic = problem.deterministic ? 1 : 0,
-          .pass = problem.pass,
-          .layout = problem.layout,
-          .scale = problem.scale,
-          .q = problem.q.tensor,
-          .k = problem.k.tensor,
-          .v = problem.v.tensor,
-          .o = problem.o.tensor,
-          .d_o = problem.d_o.tensor,
-          .d_q = problem.d_q.tensor,
-          .d_k = problem.d_k.tensor,
-          .d_v = problem.d_v.tensor,
-          .pattern = problem.pattern,
-          .longest_sequence = problem.longest_sequence};
+  auto abi = common_abi_fields<attnbench_problem>(problem);
+  abi.pass = problem.pass;
+  abi.layout = problem.layout;
+  abi.longest_sequence = problem.longest_sequence;
+  return abi;
 }
 
 // The plug-in may have filled the field without ending it.

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "results/compatibility.hpp"
+#include "results/profiled.hpp"
 #include "results/ratio.hpp"
 #include "results/row_index.hpp"
 #include "spec/input_error.hpp"
@@ -18,8 +19,18 @@ struct Indexes {
   RowIndex new_rows;
 };
 
+void require_measured(const ResultFile& file, std::string_view which) {
+  if (std::ranges::none_of(file.rows, is_profiled)) return;
+  throw InputError(
+      fmt::format("{} is from `run --profile`, whose times are first launches and no measurement; run again "
+                  "without --profile",
+                  which));
+}
+
 std::vector<std::string> check_comparable(const ResultFile& old_file, const ResultFile& new_file,
                                           bool force) {
+  require_measured(old_file, &old_file == &new_file ? "the file" : "the old file");
+  require_measured(new_file, "the new file");
   std::vector<std::string> notes;
   if (const Differences devices = device_differences(old_file, new_file); !devices.empty()) {
     const std::string cause = describe(devices.front());

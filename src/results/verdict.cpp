@@ -34,7 +34,8 @@ Verdict judge_time(const Estimate& change, double new_ms, const Limits& limits) 
   const double old_ms = new_ms / change.value;
   const std::optional<Interval> interval = change.interval95();
   if (exceeds(old_ms, new_ms + limits.min_delta_ms) && exceeds(1 / change.value, limit)) {
-    return interval && interval->high < 1 ? Verdict::kFaster : Verdict::kSame;
+    if (!interval) return Verdict::kUnclear;
+    return interval->high < 1 ? Verdict::kFaster : Verdict::kSame;
   }
   if (!exceeds(new_ms, old_ms + limits.min_delta_ms)) return Verdict::kSame;
   if (interval && interval->low > 1) return exceeds(change.value, limit) ? Verdict::kSlower : Verdict::kSame;

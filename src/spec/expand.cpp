@@ -9,6 +9,7 @@
 
 #include "spec/input_error.hpp"
 #include "spec/pattern.hpp"
+#include "spec/text.hpp"
 
 namespace attnbench {
 namespace {
@@ -128,6 +129,16 @@ DrawnExtent drawn_extent(const Spec& spec, const PlannedCase& planned) {
   return {.sequences = spec.has("batch") ? planned.spec.batch : 0};
 }
 
+// Of the axes that are not shapes, only `lengths` sets batch and seq.
+void require_size_kept(const PlannedCase& requested, const Case& resolved) {
+  const Case& shape = requested.spec;
+  if (requested.origin.size.empty() || (resolved.batch == shape.batch && resolved.seq == shape.seq)) return;
+  throw InputError(
+      fmt::format("a named size keeps its shape, but lengths would turn {} from batch {}, seq {} into batch "
+                  "{}, seq {}; give heads and head_dim instead of sizes",
+                  in_quotes(requested.origin.size), shape.batch, shape.seq, resolved.batch, resolved.seq));
+}
+
 }  // namespace
 
 std::vector<PlannedCase> expand(const Spec& spec, const Settings& settings) {
@@ -148,7 +159,9 @@ std::vector<PlannedCase> expand(const Spec& spec, const Settings& settings) {
       if (settings.device.kind == DeviceKind::kCpu) planned.spec.dtype = Dtype::kF32;
       assign(option_grid, option, planned);
       const bool packed = planned.spec.lengths != Label::kNone;
-      planned.spec = patterns.resolve(planned.spec, packed ? drawn_extent(spec, planned) : DrawnExtent());
+      Case resolved = patterns.resolve(planned.spec, packed ? drawn_extent(spec, planned) : DrawnExtent());
+      require_size_kept(planned, resolved);
+      planned.spec = std::move(resolved);
       if (packed && planned.origin.tokens != planned.spec.seq) planned.origin.tokens = 0;
       if (seen.insert(planned.spec).second) cases.push_back(std::move(planned));
     }

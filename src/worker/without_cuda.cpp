@@ -6,9 +6,8 @@ namespace attnbench {
 namespace {
 
 constexpr const char* kNoCuda =
-    "no GPU can be used: attnbench was built without the CUDA Toolkit. Install it and build again, or "
-    "measure "
-    "on the CPU with --device cpu";
+    "no GPU can be used: attnbench was built without the CUDA Toolkit. Install it and build again. "
+    "`run` and `check` can use the CPU, with --device cpu";
 
 }  // namespace
 

@@ -79,6 +79,15 @@ TEST(CheckCases, KeepTheirCountInASlice) {
   }
 }
 
+TEST(CheckCases, TheCpuRunsAHugeEdgeCaseOnlyByName) {
+  const auto huge = ::testing::Contains(::testing::Field(&CheckCase::edge, "score-overflow"));
+  CheckSelection selection;
+  selection.device = DeviceKind::kCpu;
+  EXPECT_THAT(check_cases(selection), ::testing::Not(huge));
+  selection.edge = "score-overflow";
+  EXPECT_THAT(check_cases(selection), huge);
+}
+
 TEST(CheckCases, OneEdgeCaseCanBePicked) {
   EXPECT_THAT(check_cases({.edge = "Window-Edge"}),
               ::testing::AllOf(::testing::SizeIs(4),

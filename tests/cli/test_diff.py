@@ -2,7 +2,7 @@ import json
 from xml.etree import ElementTree
 
 import pytest
-from program import as_json, attnbench, refusal
+from program import CPU, as_json, attnbench, refusal
 from result_files import CARD, NOISE, save, timed, untimed
 
 
@@ -170,3 +170,16 @@ def test_the_output_never_replaces_an_input(files):
     old, new = files([timed(1)], [timed(1)])
     assert "overwrite" in refusal("diff", old, new, "-o", new)
     assert json.loads(new.read_text())["results"]
+
+
+def test_a_profiled_run_is_no_measurement(tmp_path):
+    profiled, measured = tmp_path / "profiled.json", save(tmp_path / "measured.json", timed(1))
+    attnbench(f"run {CPU} --seq 8 --samples 5 --profile -o", profiled)
+    assert "the old file is from `run --profile`" in refusal("diff --force", profiled, measured)
+    assert "the new file is from `run --profile`" in refusal("diff --force", measured, profiled)
+    assert "the file is from `run --profile`" in refusal("diff --old-impl naive --new-impl fused", profiled)
+
+
+def test_the_extension_must_name_a_format_of_diff(files, tmp_path):
+    assert "--format" in refusal("diff", *files([timed(1)], [timed(1)]), "-o", tmp_path / "diff.html")
+    assert not (tmp_path / "diff.html").exists()

@@ -110,3 +110,13 @@ def test_a_full_stdout_is_an_error_and_a_closed_pipe_is_not():
     with subprocess.Popen(["true"], stdin=subprocess.PIPE) as reader:
         reader.wait()
         assert attnbench("plan", stdout=reader.stdin).stderr == ""
+
+
+def test_without_a_gpu_doctor_names_the_commands_that_take_the_cpu(monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    assert "`run` and `check` can use the CPU" in refusal("doctor")
+
+
+def test_the_list_explains_variants_where_there_are_any():
+    assert "docs/kernels.md" in attnbench("run --list").stdout
+    assert "fused:" not in attnbench("run --list --device cpu").stdout

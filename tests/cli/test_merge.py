@@ -1,3 +1,5 @@
+import json
+
 import pytest
 from program import QUICK, attnbench, load, refusal
 from result_files import CARD, save, timed
@@ -28,6 +30,22 @@ def test_real_shards_merge_into_the_whole_sweep(tmp_path):
     assert "shards" not in merged
     expected = [(seq, impl) for seq in (8, 16, 32, 64) for impl in ("naive", "fused")]
     assert [(row["case"]["seq"], row["impl"]) for row in merged["results"]] == expected
+
+
+@pytest.mark.parametrize("flags", ["--seq 8..64", "--lengths 3+5,9+2,4+4+4 --mask 0.5 --dropout 0.1"])
+def test_a_partial_merge_is_completed_by_the_other_shards(tmp_path, flags):
+    for index in (1, 2):
+        attnbench(f"run {QUICK} {flags} --shard {index}/2 -o {index}.json", cwd=tmp_path)
+    attnbench("merge 1.json -o part.json", cwd=tmp_path)
+    assert not load(tmp_path / "part.json")["complete"]
+    assert attnbench("merge part.json 2.json -o all.json", cwd=tmp_path).stderr == ""
+    assert load(tmp_path / "all.json")["complete"]
+
+    part = load(tmp_path / "part.json")
+    for lost_rows in (1, 2):
+        (tmp_path / "cut.json").write_text(json.dumps({**part, "results": part["results"][:-lost_rows]}))
+        attnbench("merge cut.json 2.json -o all.json", cwd=tmp_path)
+        assert not load(tmp_path / "all.json")["complete"]
 
 
 def test_a_missing_shard_marks_the_file_incomplete(shard, tmp_path):

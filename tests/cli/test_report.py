@@ -127,3 +127,12 @@ def test_markdown_rows_have_as_many_cells_as_their_heading(stored):
 )
 def test_bad_flags(stored, flags, cause):
     assert cause in refusal(f"report {flags}", stored)
+
+
+def test_an_unknown_extension_needs_a_format(tmp_path):
+    path = save(tmp_path / "r.json", timed(1))
+    assert "writes no '.png' files" in refusal("report", path, "-o", tmp_path / "chart.png")
+    assert not (tmp_path / "chart.png").exists()
+    attnbench("report --format table", path, "-o", tmp_path / "report.log")
+    attnbench("report", path, "-o", tmp_path / "bare")
+    assert (tmp_path / "report.log").read_text() == (tmp_path / "bare").read_text()

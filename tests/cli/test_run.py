@@ -77,6 +77,12 @@ def test_breakdown_times_the_baselines_stages():
     assert "stages" not in fused
 
 
+@pytest.mark.parametrize(("impl", "is_told"), [("fused", True), ("naive", False)])
+def test_breakdown_says_when_nothing_has_stages(impl, is_told):
+    done = attnbench(f"run {QUICK} --seq 8 --breakdown --impls {impl}")
+    assert ("no implementation that was timed has stages" in done.stderr) == is_told
+
+
 def test_profile_takes_one_sample():
     rows = as_json(f"run {CPU} --seq 8 --profile")["results"]
     assert [len(row["samples_ms"]) for row in rows] == [1, 1]

@@ -173,3 +173,25 @@ def test_the_repeat_command_names_where_the_content_came_from(write):
     mask = write(npy([[i >= j for j in range(40)] for i in range(40)]), "my mask.npy")
     row = as_json(f"check {CPU} --lengths 1..4 --tokens 40 --seed 5", "--mask", mask)["results"][0]
     assert as_json("", *shlex.split(row["repeat"])[1:])["results"] == [row]
+
+
+@pytest.mark.parametrize("lengths", ["256+512", "1k", "64..256"])
+def test_lengths_cannot_reshape_a_named_size(lengths):
+    assert "turn 'tiny' from batch 8, seq 128" in refusal("plan models --lengths", lengths)
+
+
+@pytest.mark.parametrize(
+    "flags",
+    ["models --dropout 0.1", "models --block-mask 0.5", "--sizes tiny,vit --mask 0.5"],
+)
+def test_other_axes_keep_every_named_size(flags):
+    def shapes(words):
+        cases = [entry["case"] for entry in as_json(f"plan {words}")["cases"]]
+        return [(case["batch"], case["heads"], case["seq"], case["head_dim"]) for case in cases]
+
+    assert shapes(flags) == shapes(flags.rsplit(" ", 2)[0])
+
+
+def test_lengths_may_fill_a_named_size():
+    (entry,) = as_json("plan --sizes llama3-2k --lengths 512+1536")["cases"]
+    assert (entry["case"]["batch"], entry["case"]["seq"]) == (1, 2048)

@@ -29,6 +29,8 @@ TEST(Verdict, IsUnclearOnlyIfARegressionMayHideInTheNoise) {
 TEST(Verdict, ASpeedUpMustBeClearToo) {
   EXPECT_EQ(verdict_of(0.8, 0.01), Verdict::kFaster);
   EXPECT_EQ(verdict_of(0.8, 0.5), Verdict::kSame);
+  EXPECT_EQ(verdict_of(0.73, std::nullopt), Verdict::kUnclear);
+  EXPECT_EQ(verdict_of(0.99, std::nullopt), Verdict::kSame);
 }
 
 ResultFile simulated_run(std::mt19937& random, double slowdown) {
