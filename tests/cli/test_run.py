@@ -140,5 +140,5 @@ def on_a_terminal(**variables):
 def test_a_terminal_gets_a_progress_bar_and_colour_unless_it_declines():
     coloured, plain = on_a_terminal(), on_a_terminal(NO_COLOR="1")
     assert "\x1b[0m" in coloured
-    assert "] 1/2, 0:" in plain
+    assert "] 0/2: " in plain  # later frames are skipped if the cases are quick
     assert "\x1b" not in plain.replace("\x1b[K", "")
