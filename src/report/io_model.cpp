@@ -70,8 +70,8 @@ double tflops(const Case& spec, double ms) {
 
 double score_bytes_per_head(const Case& spec) {
   const Case stored = padded(spec);
-  return static_cast<double>(stored.batch / spec.batch * stored.seq * stored.seq_kv *
-                             element_bytes(spec.dtype));
+  const int64_t sequences = stored.batch / spec.batch;
+  return static_cast<double>(sequences * stored.seq * stored.seq_kv * element_bytes(spec.dtype));
 }
 
 double modelled_traffic_bytes(const Case& spec, Scores scores) {
