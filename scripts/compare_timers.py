@@ -47,6 +47,11 @@ def attnbench_ms(impl: str, lengths: list[int]) -> dict[int, float]:
     return {row["case"]["seq"]: row["ms"]["median"] for row in rows}
 
 
+def make_launch(impl: str, seq: int) -> Callable[[], object]:
+    q, k, v = torch.randn(3, 1, seq, HEADS, HEAD_DIM, dtype=torch.bfloat16, device="cuda").transpose(2, 3)
+    return functools.partial(FUNCTIONS[impl], q, k, v)
+
+
 def cupti_ms(launch: Callable[[], object]) -> float:
     """The median time that a launch's kernels run, each launch after a flush like attnbench's."""
     flush = torch.empty(
@@ -74,13 +79,14 @@ def main() -> None:
     arguments = parser.parse_args()
 
     ours = attnbench_ms(arguments.impl, arguments.seq)
+    launches = {seq: make_launch(arguments.impl, seq) for seq in arguments.seq}
+    # Before the profiler has attached, which slows every later launch on the host.
+    triton_ms = {seq: do_bench(launch, return_mode="median") for seq, launch in launches.items()}
+
     print(f"{torch.cuda.get_device_name()}, {arguments.impl}, bf16, {HEADS} heads, head_dim {HEAD_DIM}\n")
     print("| seq | attnbench (µs) | CUPTI (µs) | do_bench (µs) |\n|---|---|---|---|")
-    for seq in arguments.seq:
-        q, k, v = torch.randn(3, 1, seq, HEADS, HEAD_DIM, dtype=torch.bfloat16, device="cuda").transpose(2, 3)
-        launch = functools.partial(FUNCTIONS[arguments.impl], q, k, v)
-        launch()
-        times_ms = ours[seq], cupti_ms(launch), do_bench(launch, return_mode="median")
+    for seq, launch in launches.items():
+        times_ms = ours[seq], cupti_ms(launch), triton_ms[seq]
         print(f"| {seq} | " + " | ".join(f"{1000 * ms:.1f}" for ms in times_ms) + " |", flush=True)
 
 

@@ -102,11 +102,17 @@ class Misbehaver {
 
   Plan& plan() { return *plan_; }
 
-  // Finds the delay that adds 5%, given that even no delay costs a launch.
+  // Finds the delay that adds 5%, given that even no delay costs a launch. That cost is measured without the
+  // kernel, whose time moves with the clock by more than the launch takes.
   void calibrate_lag() {
     if (!is("lags")) return;
-    const double alone_ms = least_ms([&] { plan_->forward(); });
-    lag_ms_ = std::max(1.05 * alone_ms - least_ms([&] { forward(); }), 0.0);
+    const auto delays_ms = [&](int count) {
+      return least_ms([&] {
+        for (int i = 0; i < count; ++i) backend_->delay(0);
+      });
+    };
+    const double launch_ms = delays_ms(2) - delays_ms(1);
+    lag_ms_ = std::max(0.05 * least_ms([&] { plan_->forward(); }) - launch_ms, 0.0);
   }
 
   void forward() {
