@@ -74,12 +74,12 @@ JsonOutline outline_json(std::string_view text) {
   return outline;
 }
 
-void restore_arrays(Json& json, JsonOutline& outline) {
+void restore_arrays(Json& json, LiftedArrays& arrays) {
   // Every array of one whole number in the original was lifted, so any that the outline has is a position.
   if (json.is_array() && json.size() == 1 && json.front().is_number_unsigned()) {
-    json = std::exchange(outline.arrays.at(json.front().get<std::size_t>()), {});
+    json = std::exchange(arrays.at(json.front().get<std::size_t>()), {});
   } else if (json.is_structured()) {
-    for (Json& child : json) restore_arrays(child, outline);
+    for (Json& child : json) restore_arrays(child, arrays);
   }
 }
 

@@ -10,16 +10,18 @@
 
 namespace attnbench {
 
+using LiftedArrays = std::vector<std::vector<double>>;
+
 struct JsonOutline {
   std::string text;  // with each array of numbers replaced by [its position in `arrays`]
-  std::vector<std::vector<double>> arrays;
+  LiftedArrays arrays;
 };
 
 // Leaves syntax errors for the parser. Throws InputError for nesting and objects too large for a result file,
 // since the library copies nested values by recursion and finds keys by a linear search.
 JsonOutline outline_json(std::string_view text);
 
-// Takes the parsed outline to what the whole text stands for.
-void restore_arrays(Json& json, JsonOutline& outline);
+// Takes a part of the parsed outline to what its text stands for, and frees the arrays that it used.
+void restore_arrays(Json& json, LiftedArrays& arrays);
 
 }  // namespace attnbench

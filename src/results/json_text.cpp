@@ -8,8 +8,8 @@
 #include <memory>
 #include <nlohmann/json.hpp>
 #include <system_error>
+#include <utility>
 
-#include "results/json_outline.hpp"
 #include "spec/input_error.hpp"
 
 namespace attnbench {
@@ -52,14 +52,14 @@ std::string_view cause_of(const Json::exception& error) {
   return message.substr(0, std::min(message.find("; last read"), kMostMessageBytes));
 }
 
-Json parse_utf8(std::string_view text) {
+Json parse_utf8(std::string_view text, LiftedArrays& arrays) {
   require_object(text);
   JsonOutline outline = outline_json(text);
   if (Json json = Json::parse(outline.text, nullptr, false); !json.is_discarded()) {
-    restore_arrays(json, outline);
+    arrays = std::move(outline.arrays);
     return json;
   }
-  // The text itself gives the fault's true line and column.
+  // A text is never better formed than its outline, and gives the fault's true line and column.
   try {
     return Json::parse(text);
   } catch (const Json::parse_error& error) {
@@ -96,12 +96,12 @@ std::string read_bytes(const std::filesystem::path& path) {
   return bytes;
 }
 
-Json parse_json_object(std::string_view bytes) {
+Json parse_json_outline(std::string_view bytes, LiftedArrays& arrays) {
   const bool has_two = bytes.size() >= 2;
   const bool big_endian = bytes.starts_with("\xFE\xFF") || (has_two && bytes[0] == '\0');
   const bool little_endian = bytes.starts_with("\xFF\xFE") || (has_two && bytes[1] == '\0');
-  if (big_endian || little_endian) return parse_utf8(from_utf16(bytes, big_endian));
-  return parse_utf8(bytes);
+  if (big_endian || little_endian) return parse_utf8(from_utf16(bytes, big_endian), arrays);
+  return parse_utf8(bytes, arrays);
 }
 
 }  // namespace attnbench

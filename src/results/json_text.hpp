@@ -5,7 +5,7 @@
 #include <string>
 #include <string_view>
 
-#include "spec/json.hpp"
+#include "results/json_outline.hpp"
 
 namespace attnbench {
 
@@ -13,6 +13,7 @@ namespace attnbench {
 std::string read_bytes(const std::filesystem::path& path);
 
 // Takes UTF-8, with or without a byte order mark, and UTF-16. The text must hold an object.
-Json parse_json_object(std::string_view bytes);
+// Gives its outline, so each part needs restore_arrays with `arrays` before it is read.
+Json parse_json_outline(std::string_view bytes, LiftedArrays& arrays);
 
 }  // namespace attnbench

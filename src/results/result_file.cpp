@@ -4,6 +4,7 @@
 
 #include <cmath>
 #include <nlohmann/json.hpp>
+#include <utility>
 
 #include "results/json.hpp"
 #include "results/json_fields.hpp"
@@ -60,11 +61,14 @@ bool has_stale_median(const Json& json, const Row& row) {
   return stored && std::abs(*stored / median(timed->samples_ms) - 1) > kMedianTolerance;
 }
 
-void read_rows(const Json& json, ResultFile& file) {
-  const Json& rows = *required_field(json, "results", [](const Json& list) { return &as_array(list); });
+// One row's samples are JSON at a time, since they take twice the memory in that form.
+void read_rows(Json& rows, LiftedArrays& arrays, ResultFile& file) {
+  if (rows.is_null()) throw InputError("'results' is missing");
+  file.rows.reserve(with_context("results", [&] { return as_array(rows).size(); }));
   int stale_count = 0;
-  file.rows.reserve(rows.size());
-  for (const Json& row : rows) {
+  for (Json& outline : rows) {
+    Json row = std::move(outline);
+    restore_arrays(row, arrays);
     with_context(fmt::format("results[{}]", file.rows.size()), [&] {
       file.rows.push_back(row_from_json(row));
       if (has_stale_median(row, file.rows.back())) ++stale_count;
@@ -77,7 +81,12 @@ void read_rows(const Json& json, ResultFile& file) {
   }
 }
 
-ResultFile file_from_json(const Json& json) {
+ResultFile file_from_text(std::string_view text) {
+  LiftedArrays arrays;
+  Json json = parse_json_outline(text, arrays);
+  Json rows = std::move(json["results"]);
+  restore_arrays(json, arrays);
+
   require_known_schema(json);
   ResultFile file;
   file.complete = required_field(json, "complete", as_boolean);
@@ -87,7 +96,7 @@ ResultFile file_from_json(const Json& json) {
   read_field(json, "settings", settings_from_json, file.settings);
   read_field(json, "cases_hash", as_text, file.cases_hash);
   read_field(json, "shards", read_shards, file.shards);
-  read_rows(json, file);
+  read_rows(rows, arrays, file);
   return file;
 }
 
@@ -102,7 +111,7 @@ std::string serialize_results(const ResultFile& file) {
 }
 
 ResultFile parse_results(std::string_view text, std::string_view source) {
-  return with_context(source, [&] { return file_from_json(parse_json_object(text)); });
+  return with_context(source, [&] { return file_from_text(text); });
 }
 
 ResultFile read_results(const std::filesystem::path& path) {

@@ -60,7 +60,10 @@ TEST(ResultFile, RefusesShapesThatWouldExhaustTheParser) {
 TEST(JsonText, ReadsArraysAsTheLibraryDoes) {
   const std::string text =
       R"({"a": [0], "b": [[1, -2.5e3 ], [ 7 ], [], [1, "[2]"], [1e-999]], "c": {"d": [3]}})";
-  EXPECT_EQ(parse_json_object(text), Json::parse(text));
+  LiftedArrays arrays;
+  Json json = parse_json_outline(text, arrays);
+  restore_arrays(json, arrays);
+  EXPECT_EQ(json, Json::parse(text));
   for (const std::string array : {"[1,]", "[1 2]", "[nan]", "[-inf]", "[1e999]", "[1}"}) {
     EXPECT_THAT(refusal_of("{\"a\": [1, 2, 3],\n\"b\": " + array + "}"), HasSubstr("malformed JSON"))
         << array;
