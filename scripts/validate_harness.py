@@ -19,6 +19,7 @@ from typing import Any
 Json = dict[str, Any]
 
 SHORTEST_GATED_MS = 0.1
+GATES = {"stored": [], "relative": ["--relative"]}
 SUSTAINED_SHAPES = [
     "--seq 8k --head-dim 128 --causal false",
     "--seq 1k --head-dim 64 --causal true",
@@ -106,12 +107,18 @@ def gate_fails(old: Path, new: Path, *flags: str) -> bool:
     return status == 1
 
 
+def failing_pairs(olds: list[Path], news: list[Path], *flags: str) -> str:
+    """Gates each run against every other one."""
+    pairs = list(itertools.permutations(range(len(olds)), 2))
+    return f"{sum(gate_fails(olds[old], news[new], *flags) for old, new in pairs)} of {len(pairs)}"
+
+
 def gate_runs(options: argparse.Namespace) -> list[Json]:
     """Runs that hold `lags`, the test kernel that is `fused` plus a second kernel for 5% of its time."""
     if options.results:
         return [json.loads(path.read_text()) for path in options.results]
     plugin = f"lags={helper('libattnbench_test_misbehaving.so')}"
-    flags = f"models --impls naive,fused,lags --seconds {options.seconds}"
+    flags = "models --impls naive,fused,lags" + (f" --samples {options.samples}" if options.samples else "")
     return [run(flags, "--plugin", plugin) for _ in range(options.runs)]
 
 
@@ -126,7 +133,6 @@ def save_as_fused(result: Json, impl: str, path: Path) -> Path:
 def gate(options: argparse.Namespace) -> None:
     """`diff` must pass equal builds and fail one that is 5% slower, always across separate runs."""
     results = gate_runs(options)
-    pairs = list(itertools.permutations(range(len(results)), 2))
     with tempfile.TemporaryDirectory() as folder:
         healthy, slowed = (
             [
@@ -135,8 +141,8 @@ def gate(options: argparse.Namespace) -> None:
             ]
             for impl in ("fused", "lags")
         )
-        alarms = sum(gate_fails(healthy[old], healthy[new]) for old, new in pairs)
-        print(f"False alarms: {alarms} of {len(pairs)} ordered pairs of {len(results)} runs.\n")
+        for name, flags in GATES.items():
+            print(f"False alarms, {name}: {failing_pairs(healthy, healthy, *flags)} pairs.\n")
         rows = []
         for index, row in enumerate(rows_of(results[0], "fused")):
             before, after = (
@@ -145,9 +151,9 @@ def gate(options: argparse.Namespace) -> None:
             )
             if before > SHORTEST_GATED_MS:
                 selection = ["--sizes", row["size"], "--impls", "fused"]
-                caught = sum(gate_fails(healthy[old], slowed[new], *selection) for old, new in pairs)
-                rows.append([*compared(f"`{row['size']}`", before, after), f"{caught} of {len(pairs)}"])
-    print_table(["Case", "`fused`, ms", "Slowed, ms", "Change", "Pairs caught"], rows)
+                caught = [failing_pairs(healthy, slowed, *selection, *flags) for flags in GATES.values()]
+                rows.append([*compared(f"`{row['size']}`", before, after), *caught])
+    print_table(["Case", "`fused`, ms", "Slowed, ms", "Change", *(f"Caught, {name}" for name in GATES)], rows)
 
 
 EXPERIMENTS: dict[str, Callable[[argparse.Namespace], None]] = {
@@ -162,7 +168,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("experiments", nargs="+", choices=list(EXPERIMENTS))
     parser.add_argument("--runs", type=int, default=10, help="gate: how many runs [10]")
-    parser.add_argument("--seconds", type=float, default=0.5, help="gate: the budget per case [0.5]")
+    parser.add_argument("--samples", type=int, help="gate: samples a case [what the default budget gives]")
     parser.add_argument(
         "--results", type=Path, nargs="+", metavar="FILE", help="gate: judge these stored runs instead"
     )
