@@ -1,6 +1,8 @@
 """What scripts/run and scripts/test ask of their tools, with stand-ins that only report their arguments."""
 
+import functools
 import os
+import re
 import subprocess
 from pathlib import Path
 
@@ -72,3 +74,35 @@ def test_a_missing_gpu_fails_where_one_is_required(script, flag):
     done = script("test", flag)
     assert done.returncode == 1
     assert "a GPU is required" in done.stderr
+
+
+@pytest.fixture
+def gpu_test_script(script, tmp_path):
+    (tmp_path / "build tree/gpu-tests.txt").write_text("gpu_tests\n")
+    for tool in "ctest", "compute-sanitizer", "python":
+        body = f'echo {tool} "$ATTNBENCH_REQUIRE_GPU" "$@"; test {tool} != "$FAILING_TOOL"'
+        write_program(tmp_path / "tools" / tool, body)
+    return functools.partial(script, "test", GPUS="GPU 0: Card", ATTNBENCH_PYTHON="python")
+
+
+def test_gpu_runs_the_native_and_python_gpu_tests_and_lets_none_skip(gpu_test_script):
+    done = gpu_test_script("--gpu")
+    assert done.returncode == 0
+    assert re.search(r"^ctest 1 .*--label-regex \^gpu\$", done.stdout, re.MULTILINE)
+    assert re.search(r"^python 1 -m pytest .* -m gpu$", done.stdout, re.MULTILINE)
+    assert "^host$" not in done.stdout
+
+
+@pytest.mark.parametrize(("arguments", "tool"), [([], "memcheck"), (["racecheck"], "racecheck")])
+def test_sanitize_wraps_the_gpu_tests_and_the_small_cases(gpu_test_script, arguments, tool):
+    done = gpu_test_script("--sanitize", *arguments)
+    assert done.returncode == 0
+    tests, check = done.stdout.splitlines()
+    assert all(line.startswith(f"compute-sanitizer 1 --tool {tool} ") for line in (tests, check))
+    assert tests.endswith("libexec/gpu_tests")
+    assert "attnbench check --small" in check
+
+
+@pytest.mark.parametrize(("flag", "tool"), [("--gpu", "ctest"), ("--sanitize", "compute-sanitizer")])
+def test_a_failure_on_the_gpu_fails_the_script(gpu_test_script, flag, tool):
+    assert gpu_test_script(flag, FAILING_TOOL=tool).returncode == 1
