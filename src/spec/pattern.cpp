@@ -108,6 +108,18 @@ bool answers_lengths(const Case& c, std::string_view request) {
   return label_of(lengths) == c.lengths && (lengths.size() > 1 || lengths.front() == c.seq);
 }
 
+// Nothing for a mask of another shape. Remembered, since every row of a stored run asks about the same file.
+std::optional<Label> label_at(Label request, const MaskShape& shape) {
+  static std::map<std::pair<Label, MaskShape>, std::optional<Label>> known;
+  const auto [entry, is_new] = known.try_emplace({request, shape});
+  try {
+    if (is_new) entry->second = label_of(make_mask(request, shape, 0));
+  } catch (const InputError&) {
+    return std::nullopt;
+  }
+  return entry->second;
+}
+
 }  // namespace
 
 Case PatternResolver::resolve(Case requested, const DrawnExtent& extent) {
@@ -164,11 +176,7 @@ bool answers_request(const Case& c, Label Case::*field, Label request) {
   if (const std::optional<double> density = density_of(request)) {
     return gist_of(c.*field) == drawn_gist(*density, shape_of(c, field));
   }
-  try {
-    return c.*field == label_of(make_mask(request, shape_of(c, field), 0));
-  } catch (const InputError&) {  // it is the mask of another shape
-    return false;
-  }
+  return c.*field == label_at(request, shape_of(c, field));
 }
 
 SeenKeys keys_seen_by(const Case& c, std::int64_t query) {
