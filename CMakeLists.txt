@@ -23,12 +23,14 @@ include(cmake/Cuda.cmake)
 include(cmake/Cudnn.cmake)
 
 if(ATTNBENCH_CUDA)
-  attnbench_add_subdirectories(kernels src/cuda)
+  add_subdirectory(kernels)
+  add_subdirectory(src/cuda)
 endif()
-attnbench_add_subdirectories(src/install src/spec src/results src/report src/bench src/cpu src/plugins
-                             src/worker src/supervisor src/cli src/python)
+foreach(folder IN ITEMS install spec results report bench cpu plugins worker supervisor cli python)
+  add_subdirectory(src/${folder})
+endforeach()
 if(ATTNBENCH_CUDNN)
-  attnbench_add_subdirectories(src/plugins/cudnn)
+  add_subdirectory(src/plugins/cudnn)
 endif()
 
 include(cmake/Package.cmake)

@@ -36,15 +36,6 @@ target_link_libraries(attnbench_options INTERFACE Threads::Threads ${CMAKE_DL_LI
 # All that the program needs to run: everything but the tests.
 add_custom_target(attnbench_runtime)
 
-function(attnbench_add_subdirectories)
-  foreach(folder IN LISTS ARGN)
-    file(GLOB listed CONFIGURE_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/${folder}/CMakeLists.txt)
-    if(listed)
-      add_subdirectory(${folder})
-    endif()
-  endforeach()
-endfunction()
-
 function(attnbench_place target folder)
   set_target_properties(${target} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/${folder}
                                              LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/${folder})
@@ -114,7 +105,7 @@ function(attnbench_private_program name)
 endfunction()
 
 # A GoogleTest program. DEPENDS names targets that it runs or loads. GPU tests carry the ctest label "gpu" and
-# can be installed; the others may read the checkout through ATTNBENCH_SOURCE_DIR in their environment.
+# can be installed.
 function(attnbench_test name)
   cmake_parse_arguments(PARSE_ARGV 1 arg "GPU" "" "SOURCES;LIBRARIES;DEPENDS")
   add_executable(${name} ${arg_SOURCES})
@@ -137,5 +128,5 @@ function(attnbench_test name)
     ${name}
     DISCOVERY_MODE PRE_TEST
     DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES
-    PROPERTIES LABELS ${label} TIMEOUT 600 ENVIRONMENT ATTNBENCH_SOURCE_DIR=${PROJECT_SOURCE_DIR})
+    PROPERTIES LABELS ${label} TIMEOUT 600)
 endfunction()

@@ -50,21 +50,12 @@ class MaterialisedPlan final : public Plan {
                  {"dK", [this, scale] { to_keys(d_s_, problem_.q, scale, problem_.d_k); }}};
   }
 
-  void forward() override {
-    for (const Stage& stage : forward_) stage.launch();
-  }
-
-  void backward() override {
-    for (const Stage& stage : backward_) stage.launch();
-  }
+  void forward() override { launch_all(forward_); }
+  void backward() override { launch_all(backward_); }
 
   std::string variant() const override { return "eigen-materialised"; }
 
-  std::vector<Stage> stages() override {
-    std::vector<Stage> stages = backward_;
-    if (problem_.pass != ATTNBENCH_BWD) stages.insert(stages.begin(), forward_.begin(), forward_.end());
-    return stages;
-  }
+  std::vector<Stage> stages() override { return stages_of_pass(problem_.pass, forward_, backward_); }
 
  private:
   void to_scores(const TensorView& by_query, const TensorView& by_key, float factor, const TensorView& out) {

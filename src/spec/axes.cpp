@@ -232,11 +232,5 @@ std::string_view to_string(CausalAlign align) {
 std::string_view to_string(Pass pass) {
   return spelling(kPasses, static_cast<std::int64_t>(pass));
 }
-std::string_view to_string(Layout layout) {
-  return spelling(kLayouts, static_cast<std::int64_t>(layout));
-}
-std::string_view to_string(Scope scope) {
-  return spelling(kScopes, static_cast<std::int64_t>(scope));
-}
 
 }  // namespace attnbench

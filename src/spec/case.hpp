@@ -84,8 +84,6 @@ struct KeyRange {
 std::string_view to_string(Dtype dtype);
 std::string_view to_string(CausalAlign align);
 std::string_view to_string(Pass pass);
-std::string_view to_string(Layout layout);
-std::string_view to_string(Scope scope);
 
 std::int64_t element_bytes(Dtype dtype);
 inline bool has_backward(const Case& c) {
