@@ -90,7 +90,7 @@ def sustained(_: argparse.Namespace) -> None:
     loop = helper("plain_loop")
     rows = []
     for shape in SUSTAINED_SHAPES:
-        row = run(f"core --impls fused --baseline fused --regime sustained --samples 4 {shape}")["results"][0]
+        row = run(f"core --impls fused --baseline fused --regime sustained {shape}")["results"][0]
         loop_ms = float(
             subprocess.run([loop, json.dumps(row["case"])], check=True, stdout=subprocess.PIPE).stdout
         )

@@ -21,8 +21,12 @@ constexpr int64_t kStageSamples = 10;
 constexpr double kClockUpShare = 0.95;
 constexpr double kClockPatienceSeconds = 0.1;
 
-// A rest ends when the cap lifts, or at a limit that follows the sample's length: a card that is always
-// capped must not stall the sweep.
+// After some 40 ms of dense work a card lowers its clock by a few percent, before NVML reports its power cap.
+// A rest as long as each sample keeps it from that. Below this length, the gap between samples does.
+constexpr double kShortestRestedMs = 0.05;
+
+// A rest at the cap ends when the cap lifts, or at a limit that follows the sample's length: a card that is
+// always capped must not stall the sweep.
 constexpr double kMinRestMs = 10;
 constexpr double kMaxRestMs = 50;
 constexpr std::chrono::milliseconds kRestPoll{2};
@@ -116,7 +120,7 @@ Rounds::Sample Rounds::burst_sample(Contender& contender) {
   };
   const double ms = time_gated(contender, {.before = set_cache, .work = [&] { contender.launch(); }});
   const std::optional<ClockState> clock = device.clock();
-  if (clock && clock->power_capped && session_.settings.regime == Regime::kBurst) rest(ms);
+  if (session_.settings.regime == Regime::kBurst) rest({ms, clock});
   return {ms, clock};
 }
 
@@ -152,8 +156,12 @@ double Rounds::time_gated(Contender& contender, TimedWork work) const {
   return to_sample_ms(timing.ms);
 }
 
-void Rounds::rest(double sample_ms) const {
-  const double limit_seconds = std::clamp(2 * sample_ms, kMinRestMs, kMaxRestMs) / 1000;
+void Rounds::rest(const Sample& sample) const {
+  if (session_.device.handle().kind == ATTNBENCH_CUDA && sample.ms >= kShortestRestedMs) {
+    std::this_thread::sleep_for(std::chrono::duration<double, std::milli>(std::min(sample.ms, kMaxRestMs)));
+  }
+  if (!sample.clock || !sample.clock->power_capped) return;
+  const double limit_seconds = std::clamp(2 * sample.ms, kMinRestMs, kMaxRestMs) / 1000;
   const Stopwatch stopwatch;
   do {
     std::this_thread::sleep_for(kRestPoll);

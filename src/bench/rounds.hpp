@@ -33,7 +33,7 @@ class Rounds {
   Sample burst_sample(Contender& contender);
   Sample sustained_sample(Contender& contender);
   double time_gated(Contender& contender, TimedWork work) const;
-  void rest(double sample_ms) const;
+  void rest(const Sample& sample) const;
   double stage_median_ms(Contender& contender, const std::vector<Stage>& stages, size_t index) const;
   static void record(Timed& timed, const std::vector<Sample>& samples);
 

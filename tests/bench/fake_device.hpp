@@ -30,6 +30,7 @@ class FakeDevice : public CpuDevice {
   // `naive` and `fused`, on the simulated stream.
   std::unique_ptr<Implementation> implementation(const std::string& name) override;
 
+  DeviceHandle handle() const override { return {.kind = kind}; }
   void* allocate(size_t bytes) override;
   void deallocate(void* data) noexcept override;
   MemoryState memory() override;
@@ -49,6 +50,7 @@ class FakeDevice : public CpuDevice {
   void checksum(const void* data, size_t bytes, uint64_t* digest) override;
   QueryReference reference_query_rows(const Problem& problem, std::span<const RowIndex> rows) override;
 
+  attnbench_device_kind kind = ATTNBENCH_CPU;
   size_t total_bytes = size_t{64} << 20U;
   size_t other_processes_bytes = 0;
   std::function<ClockState()> read_clock;

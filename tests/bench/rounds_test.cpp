@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <chrono>
 
 #include "bench/on_fake_device.hpp"
 
@@ -124,6 +125,15 @@ TEST_F(RoundsTest, BurstRestsUntilThePowerCapLifts) {
   device.read_clock = [&] { return ClockState{2000, 2000, ++readings % 2 == 1}; };
   harness.run_one(small_case(), "a");
   EXPECT_EQ(readings, 2 * 6);
+}
+
+TEST_F(RoundsTest, BurstRestsAGpuForAsLongAsItWorked) {
+  device.kind = ATTNBENCH_CUDA;
+  settings.warmup = 0;
+  add({.name = "dense", .ms = 40});
+  const auto start = std::chrono::steady_clock::now();
+  EXPECT_THAT(harness.run_one(small_case(), "dense"), IsOk());
+  EXPECT_GE(std::chrono::steady_clock::now() - start, std::chrono::milliseconds(6 * 40));
 }
 
 TEST_F(RoundsTest, SustainedTimesTheSecondHalfOfBlocksOfASecond) {
