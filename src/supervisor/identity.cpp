@@ -85,6 +85,7 @@ Environment complete_environment(const protocol::Ready& ready, std::span<const P
   for (const auto& [name, path] : ready.plugin_paths)
     environment.plugin_hashes[name] = Hash().add_file(path).hex();
   for (const Plugin& plugin : plugins) {
+    if (!plugin.is_python()) continue;
     environment.plugin_hashes[plugin.name] = Hash().add_file(plugin.path).add(plugin.function).hex();
   }
   return environment;

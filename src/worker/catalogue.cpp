@@ -23,12 +23,8 @@ std::filesystem::path cudnn_path() {
 }
 
 std::string declared_name(const attnbench_plugin& plugin, const std::string& source) {
-  try {
-    return parse_name(plugin.name == nullptr ? "" : plugin.name);
-  } catch (const InputError& error) {
-    throw InputError(
-        fmt::format("plug-in {} needs a name, as in --plugin NAME=FILE: {}", source, error.what()));
-  }
+  return with_context(fmt::format("plug-in {} needs a name, as in --plugin NAME=FILE", source),
+                      [&] { return parse_name(plugin.name == nullptr ? "" : plugin.name); });
 }
 
 }  // namespace
