@@ -21,6 +21,11 @@ std::optional<Plan> plan_forward(const Problem& problem, const Card& card);
 std::optional<Plan> plan_backward(const Problem& problem, const Card& card);
 }  // namespace sm80
 
+// Plain problems never run a kernel that has code for patterns.
+constexpr bool serves(unsigned features, const Pattern& pattern) {
+  return pattern.plain() ? features == 0 : (pattern.features() & ~features) == 0;
+}
+
 // Of the kernels that fit the problem and the card and pass `wanted`, those with the least padding.
 template <typename Config, typename Wanted>
 std::vector<const CompiledKernel<Config>*> tightest_kernels(const Problem& problem, const Card& card,
@@ -29,13 +34,19 @@ std::vector<const CompiledKernel<Config>*> tightest_kernels(const Problem& probl
   for (const CompiledKernel<Config>& kernel : compiled_kernels<Config>()) {
     const bool fits =
         kernel.entry.at(problem.dtype) != nullptr && kernel.config.head_dim >= problem.head_dim &&
-        kernel.shared_bytes <= card.shared_bytes && kernel.config.patterned != problem.pattern.plain();
-    if (!fits || !(problem.variant.empty() ? wanted(kernel.config) : problem.variant == kernel.name))
-      continue;
+        kernel.shared_bytes <= card.shared_bytes && serves(kernel.config.features, problem.pattern);
+    if (!fits || !wanted(kernel)) continue;
     if (!found.empty() && kernel.config.head_dim < found.front()->config.head_dim) found.clear();
     if (found.empty() || kernel.config.head_dim == found.front()->config.head_dim) found.push_back(&kernel);
   }
   return found;
+}
+
+// The first of those, or null.
+template <typename Config, typename Wanted>
+const CompiledKernel<Config>* tightest_kernel(const Problem& problem, const Card& card, Wanted wanted) {
+  const auto kernels = tightest_kernels<Config>(problem, card, wanted);
+  return kernels.empty() ? nullptr : kernels.front();
 }
 
 // The name in a result row, such as "128x128/d96".

@@ -79,7 +79,7 @@ __global__ void __launch_bounds__(kThreads) prepare_kernel(const __grid_constant
 }
 
 // A warp takes 16 rows.
-template <typename T, int kRun>
+template <typename T, int kRun, bool kInterleaved = false>
 __global__ void __launch_bounds__(kThreads) finish_kernel(const __grid_constant__ RowsParams params) {
   static_assert(kThreads / kWarpThreads * kWarpRows == kQueryPadding);
   const attnbench_params& call = params.call;
@@ -98,9 +98,9 @@ __global__ void __launch_bounds__(kThreads) finish_kernel(const __grid_constant_
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
       const int token = first_token + fragment_row(lane, half);
-      store_product<T>(values, half,
-                       row_of<T>(call.d_q, place.batch, place.head, token) + across * kPieceColumns,
-                       token < call.seq ? call.head_dim - across * kPieceColumns : 0, lane);
+      store_product<kInterleaved>(
+          values, half, row_of<T>(call.d_q, place.batch, place.head, token) + across * kPieceColumns,
+          token < call.seq ? call.head_dim - across * kPieceColumns : 0, lane);
     }
   }
 }
@@ -138,7 +138,8 @@ void prepare_rows(const Problem& problem, const GradientBuffers& buffers, unsign
 void finish_dq(const Problem& problem, const GradientBuffers& buffers, int run, cudaStream_t stream) {
   const auto kernel = with_storage_type(
       problem.dtype, [run]<typename T>(T) { return run == 1 ? &finish_kernel<T, 1> : &finish_kernel<T, 4>; });
-  launch_over_rows(kernel, kQueryPadding, problem, {problem.params, buffers, nullptr, problem.scale}, stream);
+  launch_over_rows(problem.dtype == ATTNBENCH_TF32 ? &finish_kernel<float, 1, true> : kernel, kQueryPadding,
+                   problem, {problem.params, buffers, nullptr, problem.scale}, stream);
 }
 
 }  // namespace attnbench::kernels

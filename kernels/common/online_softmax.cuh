@@ -6,6 +6,8 @@
 // is needed anyway, shows whether that was safe. If not, `absorb` redoes the block from the intact scores.
 #pragma once
 
+#include <cfloat>
+
 #include "common/element.cuh"
 #include "geometry/fragment.hpp"
 #include "ptx/math.cuh"
@@ -43,16 +45,24 @@ struct OnlineSoftmax {
   }
 
   // Element i's weight under the present reference. It counts only if `can_try` and `fits` agree.
+  //
+  // With kLateRows, a row that has seen no key yet may try too. Its hidden scores give 0, and any other
+  // overflows.
+  template <bool kLateRows = false>
   __device__ __forceinline__ float try_weight(float score, int i, float scale_log2) const {
-    return ptx::exp2(fmaf(score, scale_log2, -reference[fragment_half(i)] * scale_log2));
+    const float bias = -reference[fragment_half(i)] * scale_log2;
+    return ptx::exp2(fmaf(score, scale_log2, kLateRows ? fminf(bias, FLT_MAX) : bias));
   }
 
   // Whether there is a reference that try_weight can use. It rounds reference * scale_log2, which costs 2^-24
   // of that product in the exponent. T is the element type.
-  template <typename T>
+  template <typename T, bool kLateRows = false>
   __device__ __forceinline__ bool can_try(float scale_log2) const {
     constexpr float kLargestBias = sizeof(T) == 2 ? 0x1p10F : 0x1p5F;
-    return fmaxf(fabsf(reference[0] * scale_log2), fabsf(reference[1] * scale_log2)) <= kLargestBias;
+    const auto bias = [&](int half) {
+      return kLateRows && reference[half] == -kInfinity ? 0.F : fabsf(reference[half] * scale_log2);
+    };
+    return fmaxf(bias(0), bias(1)) <= kLargestBias;
   }
 
   // Whether tried weights with these sums all fit T. A NaN does not.

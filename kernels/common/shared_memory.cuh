@@ -8,10 +8,12 @@ namespace attnbench::kernels {
 
 inline constexpr int kMaxSharedBytes = 227 * 1024;
 
-// A member that only some variants have.
+// A member that only some variants have. Absent members of one type could not share an address, and nvcc
+// then lays the struct out differently from the host compiler.
+template <typename T>
 struct Absent {};
 template <bool kPresent, typename T>
-using Optional = std::conditional_t<kPresent, T, Absent>;
+using Optional = std::conditional_t<kPresent, T, Absent<T>>;
 
 // A kernel's dynamic shared memory, as one struct.
 template <typename Shared>

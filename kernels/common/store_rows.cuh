@@ -50,12 +50,12 @@ __device__ __forceinline__ void store_direct(const float (&values)[kCount], int 
   }
 }
 
-// The same for a product of operands of type T that sums over its second operand's rows. With 4-byte
-// operands, each four accumulators of 8 columns interleave to make 32.
-template <typename T, typename Out, int kCount>
+// The same for a product that sums over its second operand's rows. In tf32, each four accumulators of 8
+// columns interleave to make 32.
+template <bool kInterleaved, typename Out, int kCount>
 __device__ __forceinline__ void store_product(const float (&values)[kCount], int half, Out* row, int columns,
                                               int lane) {
-  if constexpr (sizeof(T) == 2) {
+  if constexpr (!kInterleaved) {
     store_direct(values, half, row, columns, lane);
   } else {
 #pragma unroll

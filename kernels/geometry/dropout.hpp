@@ -58,6 +58,8 @@ class Dropout {
                  static_cast<int>(key >> 3 & 1));
   }
 
+  [[nodiscard]] ATTNBENCH_SHARED uint32_t threshold() const { return threshold_; }
+
  private:
   uint32_t threshold_ = 0;  // a weight is kept if its 16 random bits reach this
   uint32_t key_ = 0;

@@ -9,6 +9,14 @@ namespace attnbench::kernels {
 
 inline constexpr int kMaskBlock = ATTNBENCH_MASK_BLOCK;
 
+// What a pattern may have besides its band. A kernel is compiled for a set of these.
+inline constexpr unsigned kPacking = 1;
+inline constexpr unsigned kBlockMask = 2;
+inline constexpr unsigned kPairMask = 4;
+inline constexpr unsigned kDropout = 8;
+inline constexpr unsigned kEveryMask = kPacking | kBlockMask | kPairMask;
+inline constexpr unsigned kEveryFeature = kEveryMask | kDropout;
+
 // Bytes that say what is visible; all is if `bytes` is null.
 struct ByteMask {
   const uint8_t* bytes;
@@ -72,8 +80,22 @@ struct Pattern {
     return {band.transposed(), starts, sequences, blocks.transposed(), pairs.transposed(), dropout};
   }
 
-  [[nodiscard]] constexpr bool plain() const {
-    return starts == nullptr && blocks.bytes == nullptr && pairs.bytes == nullptr && !dropout.active();
+  [[nodiscard]] constexpr unsigned features() const {
+    return (starts != nullptr ? kPacking : 0) | (blocks.bytes != nullptr ? kBlockMask : 0) |
+           (pairs.bytes != nullptr ? kPairMask : 0) | (dropout.active() ? kDropout : 0);
+  }
+
+  [[nodiscard]] constexpr bool plain() const { return features() == 0; }
+
+  // Tells the compiler that the other features are off, and that this is not the transposed pattern.
+  template <unsigned kFeatures>
+  [[nodiscard]] ATTNBENCH_SHARED Pattern only() const {
+    Pattern narrowed = *this;
+    narrowed.blocks.column_stride = narrowed.pairs.column_stride = 1;
+    if ((kFeatures & kPacking) == 0) narrowed.starts = nullptr;
+    if ((kFeatures & kBlockMask) == 0) narrowed.blocks.bytes = nullptr;
+    if ((kFeatures & kPairMask) == 0) narrowed.pairs.bytes = nullptr;
+    return narrowed;
   }
 };
 

@@ -18,11 +18,15 @@ struct alignas(16) Tile {
   int blocks;     // at least 1; 0 marks the end of the work
   int kv_head;
 
+  [[nodiscard]] ATTNBENCH_SHARED int first_column(int block, int block_width) const {
+    return columns.begin + block * block_width;
+  }
+
   // The first live block after `block`, or `blocks`. The first and the last are always live.
   template <typename Sight>
   [[nodiscard]] ATTNBENCH_SHARED int next_block(int block, int block_width, const Sight& sight) const {
     ++block;
-    while (block < blocks && !sight.live(first_token, columns.begin + block * block_width)) ++block;
+    while (block < blocks && !sight.live(first_token, first_column(block, block_width))) ++block;
     return block;
   }
 };
@@ -63,7 +67,7 @@ struct TileSchedule {
   template <typename Sight>
   [[nodiscard]] ATTNBENCH_SHARED Tile tile(int index, int block_width, const Sight& sight) const {
     const int unsplit = splits.quotient(index);
-    const int in_tail = unsplit - body_lanes * lane_tiles.value();
+    const int in_tail = unsplit - first_in_tail();
     const int lane = in_tail < 0 ? lane_tiles.quotient(unsplit) : body_lanes + tail_lanes.remainder(in_tail);
     const int rank = in_tail < 0 ? lane_tiles.remainder(unsplit) : tail_lanes.quotient(in_tail);
 
@@ -98,6 +102,10 @@ struct TileSchedule {
     return {blocks.empty() ? Range{0, 1} : blocks,
             blocks_inside(sight.seen_by_all(own).within(of.columns), of.columns.begin, block_width)};
   }
+
+  // Without splits, tile `first_in_tail() + rank * tail_lanes + i` has that rank in the i-th of the last
+  // lanes.
+  [[nodiscard]] ATTNBENCH_SHARED int first_in_tail() const { return body_lanes * lane_tiles.value(); }
 
   [[nodiscard]] ATTNBENCH_SHARED int first_token(const Tile& of, int group) const {
     return of.first_token + group * group_tokens;

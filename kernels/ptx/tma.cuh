@@ -37,6 +37,11 @@ __device__ __forceinline__ void load_box(uint32_t to, const CUtensorMap& map, Co
       : "memory");
 }
 
+// Brings 128 bytes into L2, without a map.
+__device__ __forceinline__ void prefetch_line(const void* address) {
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
+}
+
 // Brings a box into L2.
 __device__ __forceinline__ void prefetch_box(const CUtensorMap& map, Corner at) {
   asm volatile("cp.async.bulk.prefetch.tensor.4d.L2.global [%0, {%1, %2, %3, %4}];" ::"l"(&map),

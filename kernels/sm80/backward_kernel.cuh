@@ -4,6 +4,7 @@
 #include "common/masking.cuh"
 #include "common/online_softmax.cuh"
 #include "common/softmax_gradient.cuh"
+#include "ptx/barrier.cuh"
 #include "sm80/backward_params.hpp"
 #include "sm80/block_loop.cuh"
 
@@ -21,7 +22,13 @@ class Backward {
   static constexpr bool kMakesDs = kMakes != Makes::kDv;
   static constexpr bool kMakesDv = kMakes == Makes::kDkDv || kMakes == Makes::kDv;
   static constexpr bool kAddsDq = Variant::kConfig.adds_dq;
+  static constexpr bool kPaired = Variant::kConfig.shape.paired;
   static_assert(!kAddsDq || (kKeepsKeys && kMakesDs));
+  static_assert(!kPaired || (kMakes == Makes::kDkDv && kAddsDq && !kPatterned));
+  // P goes from warp to warp as T. In f16 it is scaled up meanwhile, or over many keys it would be subnormal.
+  static constexpr int kLiftLog2 = kPaired && std::is_same_v<T, __half> ? 8 : 0;
+  static constexpr float kUnlift = 1.F / (1 << kLiftLog2);
+  using Ds = typename Math::template Tile<G::Kept::kRows, G::kWidth>;  // transposed
 
  public:
   static constexpr int kThreads = G::kThreads;
@@ -31,7 +38,7 @@ class Backward {
     [[no_unique_address]] Optional<kMakesDs, typename G::Kept> kept_dp;
     typename G::Block score_block[G::kStages];
     typename G::Block dp_block[G::kStages];
-    [[no_unique_address]] Optional<kAddsDq, SharedTile<T, G::Kept::kRows, G::kWidth>> ds;  // transposed
+    [[no_unique_address]] Optional<kAddsDq, Ds[kPaired ? 2 : 1]> ds;
     alignas(16) float statistic[G::kStages][2][G::kWidth];  // with keys kept: log-sum-exp, then delta
   };
 
@@ -40,17 +47,28 @@ class Backward {
   __device__ __forceinline__ explicit Backward(const BackwardParams& params)
       : params_(params),
         tile_(params.schedule.tile(blockIdx.x, G::kWidth, sight())),
-        share_(params.schedule.share(tile_, warp_, G::kWidth, sight())) {}
+        share_(params.schedule.share(tile_, group(), G::kWidth, sight())) {}
 
   __device__ __forceinline__ void run() {
     load_kept();
     stream_blocks<G>(
         tile_, kKeepsKeys ? params_.members : 1, sight(),
         [&](int member, int block, int stage) { load_block(member, block, stage); },
+        [&](int stage, bool is_first) { prepare(stage, is_first); },
         [&](int member, int block, int stage) {
           // dQ needs every key's dS, so then no warp skips a block.
-          if (kAddsDq || share_.blocks.holds(block)) step(member, block, stage);
+          if constexpr (kPaired) {
+            paired_step(member, block, stage);
+          } else if (kAddsDq || share_.blocks.holds(block)) {
+            step(member, block, stage);
+          }
         });
+    if constexpr (kPaired) {
+      __syncthreads();
+      add_owed_dq();
+      if (makes_dv()) return store(score_gradient_, kUnlift, params_.d_v);
+      return store(score_gradient_, params_.scale, params_.score_gradient);
+    }
     if constexpr (kMakesDs) store(score_gradient_, params_.scale, params_.score_gradient);
     if constexpr (kMakesDv)
       store(d_v_, kPatterned ? params_.pattern.dropout.template scale<float>() : 1.F, params_.d_v);
@@ -91,17 +109,20 @@ class Backward {
     }
   }
 
+  __device__ __forceinline__ void prepare(int stage, bool is_first) {
+    if (is_first) {
+      Math::template prepare<kThreads>(shared_.kept_score);
+      if constexpr (kMakesDs) Math::template prepare<kThreads>(shared_.kept_dp);
+    }
+    Math::template prepare<kThreads>(shared_.score_block[stage]);
+    Math::template prepare<kThreads>(shared_.dp_block[stage]);
+  }
+
   __device__ __forceinline__ void step(int member, int block, int stage) {
-    const int first_row = warp_ * G::kWarpTokens;
+    const int first_row = group() * G::kWarpTokens;
     float p[kTiles][kScores];
     Math::over_head(p, shared_.kept_score, first_row, shared_.score_block[stage], lane_);
-    // A key past the end is a row of zeros whose P may overflow, which only dQ would notice.
-    const bool ragged = kAddsDq && tile_.first_token + G::Kept::kRows > params_.schedule.rows;
-    if (!share_.unmasked.holds(block) || ragged) mask(p, block);
-#pragma unroll
-    for (int tile = 0; tile < kTiles; ++tile) {
-      scores_to_probabilities(p[tile], params_.scale_log2, statistic(lse_log2_[tile], stage, 0));
-    }
+    to_probabilities(p, block, stage);
 
     float ds[kTiles][kScores] = {};
     if constexpr (kMakesDs) Math::over_head(ds, shared_.kept_dp, first_row, shared_.dp_block[stage], lane_);
@@ -118,29 +139,81 @@ class Backward {
         dp_to_ds(ds[tile], p[tile], statistic(delta_[tile], stage, 1));
       }
     }
-    if constexpr (kAddsDq) {
-#pragma unroll
-      for (int tile = 0; tile < kTiles; ++tile)
-        Math::share(ds[tile], shared_.ds, first_row + kWarpRows * tile, lane_);
-    }
+    if constexpr (kAddsDq) Math::share(ds, shared_.ds[0], shared_.kept_score, first_row, lane_);
     if constexpr (kMakesDv) Math::over_block(d_v_, p, shared_.dp_block[stage], lane_);
     if constexpr (kMakesDs) Math::over_block(score_gradient_, ds, shared_.score_block[stage], lane_);
-    if constexpr (kAddsDq) add_dq(member, block);
+    if constexpr (kAddsDq) {
+      __syncthreads();  // dS is whole; the next block's barrier keeps it until all have read it
+      add_dq(shared_.ds[0], member, block);
+    }
+  }
+
+  // With one accumulator, a warp has room for twice the keys, and reads each block half as often. One warp of
+  // a pair makes S, P and dV. The other makes dP, turns its partner's P into dS in place, and makes dK.
+  //
+  // The first adds the previous block's dQ last and the second adds it first. So one's products run while the
+  // other is at its element-wise steps or its atomics, and dS needs no barrier of its own.
+  __device__ __forceinline__ void paired_step(int member, int block, int stage) {
+    const typename G::Block& q = shared_.score_block[stage];
+    const typename G::Block& d_o = shared_.dp_block[stage];
+    const int first_row = group() * G::kWarpTokens;
+    Ds& ds = shared_.ds[owed_.buffer ^ 1];
+    if (!makes_dv()) add_owed_dq();
+
+    float values[kTiles][kScores];
+    Math::over_head(values, makes_dv() ? shared_.kept_score : shared_.kept_dp, first_row,
+                    makes_dv() ? q : d_o, lane_);
+    if (makes_dv()) {
+      to_probabilities(values, block, stage);
+      Math::hand_over(values, ds, first_row, lane_);
+      ptx::named_arrive(1 + group(), 2 * kWarpThreads);
+    } else {
+      const ByColumn delta{shared_.statistic[stage][1], lane_};
+#pragma unroll
+      for (int i = 0; i < kTiles * kScores; ++i) {
+        float& value = values[i / kScores][i % kScores];
+        value = value * kUnlift - delta(i % kScores) * kUnlift;
+      }
+      ptx::named_sync(1 + group(), 2 * kWarpThreads);
+      Math::scale_by_handed(values, ds, first_row, lane_);
+      __syncwarp();  // every lane has read the P that this one overwrites
+      Math::share(values, ds, shared_.kept_score, first_row, lane_);
+    }
+    Math::over_block(score_gradient_, values, makes_dv() ? d_o : q, lane_);
+
+    if (makes_dv()) add_owed_dq();
+    owed_ = {member, block, owed_.buffer ^ 1};
+  }
+
+  __device__ __forceinline__ void add_owed_dq() const {
+    if (owed_.member >= 0) add_dq(shared_.ds[owed_.buffer], owed_.member, owed_.block);
+  }
+
+  __device__ __forceinline__ void to_probabilities(float (&scores)[kTiles][kScores], int block,
+                                                   int stage) const {
+    // A key past the end is a row of zeros whose P may overflow, which only dQ would notice.
+    const bool ragged = kAddsDq && tile_.first_token + G::Kept::kRows > params_.schedule.rows;
+    if (!share_.unmasked.holds(block) || ragged) mask(scores, block);
+#pragma unroll
+    for (int tile = 0; tile < kTiles; ++tile) {
+      const auto lse_log2 = statistic(lse_log2_[tile], stage, 0);
+      scores_to_probabilities(scores[tile], params_.scale_log2,
+                              [&](int i) { return lse_log2(i) - kLiftLog2; });
+    }
   }
 
   // The warps divide the block's dQ into patches of 16 or 32 queries by 32 or 64 columns.
-  __device__ __forceinline__ void add_dq(int member, int block) const {
+  __device__ __forceinline__ void add_dq(const Ds& ds, int member, int block) const {
     constexpr int kPatchSize = G::kWidth * G::kHeadDim / (kThreads / kWarpThreads);
     constexpr int kPatchRows = smaller(kPatchSize / 32, smaller(G::kWidth, 32));
     constexpr int kPatchColumns = kPatchSize / kPatchRows;
     static_assert(kPatchRows >= kWarpRows && kPatchColumns <= kPieceColumns);
     const int first_query = warp_ % (G::kWidth / kPatchRows) * kPatchRows;
     const int column = warp_ / (G::kWidth / kPatchRows) * kPatchColumns;
-    __syncthreads();  // dS is whole; the next block's barrier keeps it until all have read it
     if (column >= params_.head_dim) return;
 
     float patch[kPatchRows / kWarpRows][kPatchColumns / 2];
-    Math::over_kept(patch, shared_.ds, first_query, shared_.kept_score, column, lane_);
+    Math::template over_kept<G::kWarpTokens>(patch, ds, first_query, shared_.kept_score, column, lane_);
 #pragma unroll
     for (int tile = 0; tile < kPatchRows / kWarpRows; ++tile) {
       const int token = first_column(block) + first_query + kWarpRows * tile;
@@ -170,8 +243,8 @@ class Backward {
 #pragma unroll
       for (int half = 0; half < 2; ++half) {
         const TileRow at = row(tile, half);
-        store_product<T>(gradient[tile], half, row_of<T>(to, tile_.batch, at.head, at.token),
-                         at.exists ? params_.head_dim : 0, lane_);
+        store_product<Math::kInterleaves>(gradient[tile], half, row_of<T>(to, tile_.batch, at.head, at.token),
+                                          at.exists ? params_.head_dim : 0, lane_);
       }
     }
   }
@@ -185,13 +258,19 @@ class Backward {
   }
 
   __device__ __forceinline__ TileRow row(int tile, int half) const {
-    return params_.schedule.template row<false>(tile_, warp_, kWarpRows * tile + fragment_row(lane_, half));
+    return params_.schedule.template row<false>(tile_, group(), kWarpRows * tile + fragment_row(lane_, half));
   }
+  __device__ __forceinline__ int group() const {
+    return kPaired ? warp_ % G::kGroups : warp_;
+  }
+  __device__ __forceinline__ bool makes_dv() const {
+    return warp_ < G::kGroups;
+  }  // of a pair
   __device__ __forceinline__ int head_index(int member) const {
     return tile_.batch * params_.heads + tile_.head * params_.members + member;
   }
   __device__ __forceinline__ int first_column(int block) const {
-    return tile_.columns.begin + block * G::kWidth;
+    return tile_.first_column(block, G::kWidth);
   }
   __device__ __forceinline__ const auto& sight() const {
     return sight_of<kPatterned>(params_.pattern);
@@ -203,9 +282,15 @@ class Backward {
   const int lane_ = threadIdx.x % kWarpThreads;
   const Tile tile_;
   const Share share_;
+  // With paired warps, the block whose dQ is still to be added, and where its dS is.
+  struct {
+    int member = -1;
+    int block = 0;
+    int buffer = 0;
+  } owed_;
   ByRow lse_log2_[kTiles] = {};
   ByRow delta_[kTiles] = {};
-  float score_gradient_[kTiles][G::kHeadDim / 2] = {};
+  float score_gradient_[kTiles][G::kHeadDim / 2] = {};  // or dV, in the warp of a pair that makes it
   float d_v_[kTiles][G::kHeadDim / 2] = {};
 };
 

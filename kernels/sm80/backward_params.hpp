@@ -19,8 +19,8 @@ struct BackwardConfig {
   int element_bytes;  // 2 serves f16 and bf16; 4 serves f32 and tf32
   Makes makes;
   Shape shape;
-  bool adds_dq = false;    // with dK: also adds its part of dQ to fp32 sums in memory, in no fixed order
-  bool patterned = false;  // knows packed sequences, masks in memory and dropout
+  bool adds_dq = false;   // with dK: also adds its part of dQ to fp32 sums in memory, in no fixed order
+  unsigned features = 0;  // of a Pattern
 };
 
 struct TensorPair {

@@ -38,16 +38,16 @@ void run(const Problem& problem, const Card& card, const Kernel& kernel, const G
 
 // Empty if the card lacks one of the kernels.
 std::vector<const Kernel*> choose_kernels(const Problem& problem, const Card& card, bool sums_dq) {
-  const auto making = [&](Makes makes, bool adds_dq) -> const Kernel* {
-    const auto kernels = tightest_kernels<BackwardConfig>(problem, card, [&](const BackwardConfig& config) {
-      return config.makes == makes && config.adds_dq == adds_dq;
+  const auto making = [&](Makes makes, bool adds_dq) {
+    return tightest_kernel<BackwardConfig>(problem, card, [&](const Kernel& kernel) {
+      return kernel.config.makes == makes && kernel.config.adds_dq == adds_dq;
     });
-    return kernels.empty() ? nullptr : kernels.front();
   };
-  const bool wide = making(Makes::kDkDv, false) == nullptr;
-  std::vector<const Kernel*> kernels{making(wide ? Makes::kDk : Makes::kDkDv, sums_dq)};
-  if (wide) kernels.push_back(making(Makes::kDv, false));
-  if (!sums_dq) kernels.push_back(making(Makes::kDq, false));
+  std::vector<const Kernel*> kernels{making(Makes::kDkDv, sums_dq)};
+  if (!sums_dq) {
+    if (kernels.front() == nullptr) kernels = {making(Makes::kDk, false), making(Makes::kDv, false)};
+    kernels.push_back(making(Makes::kDq, false));
+  }
   if (std::ranges::count(kernels, nullptr) > 0) kernels.clear();
   return kernels;
 }
@@ -55,8 +55,10 @@ std::vector<const Kernel*> choose_kernels(const Problem& problem, const Card& ca
 }  // namespace
 
 std::optional<Plan> plan_backward(const Problem& problem, const Card& card) {
-  const bool sums_dq = problem.params.deterministic == 0 && !choose_kernels(problem, card, true).empty();
-  const std::vector<const Kernel*> kernels = choose_kernels(problem, card, sums_dq);
+  std::vector<const Kernel*> kernels;
+  if (problem.params.deterministic == 0) kernels = choose_kernels(problem, card, true);
+  const bool sums_dq = !kernels.empty();
+  if (!sums_dq) kernels = choose_kernels(problem, card, false);
   if (kernels.empty()) return std::nullopt;
   const GradientWorkspace layout(problem, sums_dq);
   return Plan{"sm80/" + full_names(kernels), layout.bytes(), [=](std::byte* workspace, cudaStream_t stream) {

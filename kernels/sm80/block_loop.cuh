@@ -7,7 +7,8 @@
 #include "geometry/pattern.hpp"
 #include "sm80/config.hpp"
 #include "sm80/products_16bit.cuh"
-#include "sm80/products_32bit.cuh"
+#include "sm80/products_f32.cuh"
+#include "sm80/products_tf32.cuh"
 
 namespace attnbench::kernels::sm80 {
 
@@ -15,22 +16,24 @@ template <typename Math, typename Variant>
 struct Geometry {
   using T = typename Math::Storage;
   static constexpr int kHeadDim = Variant::kConfig.head_dim;
-  static constexpr bool kPatterned = Variant::kConfig.patterned;
+  static constexpr bool kPatterned = Variant::kConfig.features != 0;
   static constexpr int kThreads = Variant::kConfig.shape.warps * kWarpThreads;
   static constexpr int kTiles = Variant::kConfig.shape.row_tiles;
   static constexpr int kWarpTokens = kTiles * kWarpRows;
   static constexpr int kWidth = Variant::kConfig.shape.block_width;
   static constexpr int kStages = Variant::kConfig.shape.stages;
-  using Kept = SharedTile<T, Variant::kConfig.shape.warps * kWarpTokens, kHeadDim>;
-  using Block = SharedTile<T, kWidth, kHeadDim>;
+  static constexpr int kGroups = Variant::kConfig.shape.tiling().groups;
+  using Kept = typename Math::template Tile<kGroups * kWarpTokens, kHeadDim>;
+  using Block = typename Math::template Tile<kWidth, kHeadDim>;
   static_assert(!kPatterned || (kMaskBlock % Kept::kRows == 0 && kMaskBlock % kWidth == 0));
 };
 
 // Calls load(member, block, stage) in all threads, and compute(member, block, stage) once that block, and
-// every copy started before this call, has arrived.
-template <typename G, typename Sight, typename Load, typename Compute>
+// every copy started before this call, has arrived. In between comes prepare(stage, is_first), when only this
+// thread's own copies have.
+template <typename G, typename Sight, typename Load, typename Prepare, typename Compute>
 __device__ __forceinline__ void stream_blocks(const Tile& tile, int members, const Sight& sight, Load load,
-                                              Compute compute) {
+                                              Prepare prepare, Compute compute) {
   int stage = 0;
   load(0, 0, 0);
 #pragma unroll 1
@@ -40,6 +43,7 @@ __device__ __forceinline__ void stream_blocks(const Tile& tile, int members, con
     if (next_block == tile.blocks) next_block = 0;
 
     ptx::wait_copies();
+    prepare(stage, member == 0 && block == 0);
     __syncthreads();  // also says that everyone has finished with the other stage
     if (G::kStages == 2 && next_member < members) load(next_member, next_block, stage ^ 1);
     compute(member, block, stage);
@@ -63,10 +67,14 @@ __global__ void __launch_bounds__(Kernel::kThreads, 1) run_kernel(const __grid_c
 template <template <typename, typename> class Kernel, typename Variant>
 auto compile(const char* name) {
   constexpr bool kWide = Variant::kConfig.element_bytes == 4;
-  using First = Kernel<std::conditional_t<kWide, Products32<true>, Products16<__half>>, Variant>;
-  using Second = Kernel<std::conditional_t<kWide, Products32<false>, Products16<__nv_bfloat16>>, Variant>;
+  using First = Kernel<std::conditional_t<kWide, ProductsF32, Products16<__half>>, Variant>;
+  using Second = Kernel<std::conditional_t<kWide, ProductsTf32, Products16<__nv_bfloat16>>, Variant>;
   CompiledKernel<std::remove_const_t<decltype(Variant::kConfig)>> kernel{
-      name, Variant::kConfig, First::kThreads, sizeof(typename First::Shared), {}};
+      name,
+      Variant::kConfig,
+      First::kThreads,
+      larger(sizeof(typename First::Shared), sizeof(typename Second::Shared)),
+      {}};
   kernel.entry[kWide ? ATTNBENCH_F32 : ATTNBENCH_F16] = First::entry();
   kernel.entry[kWide ? ATTNBENCH_TF32 : ATTNBENCH_BF16] = Second::entry();
   return kernel;

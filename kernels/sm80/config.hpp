@@ -10,9 +10,12 @@ struct Shape {
   int row_tiles;  // of 16 rows, a warp. 2 halves the reads of shared memory, which bound 1, if registers
                   // allow.
   int block_width;
-  int stages = 2;  // 2 loads the next block during this one
+  int stages = 2;       // 2 loads the next block during this one
+  bool paired = false;  // two warps share their rows, and each makes one of dK and dV
 
-  [[nodiscard]] constexpr Tiling tiling() const { return {warps, kWarpRows * row_tiles}; }
+  [[nodiscard]] constexpr Tiling tiling() const {
+    return {paired ? warps / 2 : warps, kWarpRows * row_tiles};
+  }
 
   // Registers allow eight warps a multiprocessor.
   [[nodiscard]] constexpr int resident_blocks(int multiprocessors) const {

@@ -48,7 +48,12 @@ class Forward {
       shared_.v[stage].template load_tokens<kThreads>(params_.v, tile_.batch, tile_.kv_head, first_key(block),
                                                       keys, head_dim);
     };
-    stream_blocks<G>(tile_, 1, sight(), load, [&](int, int block, int stage) {
+    const auto prepare = [&](int stage, bool is_first) {
+      if (is_first) Math::template prepare<kThreads>(shared_.q);
+      Math::template prepare<kThreads>(shared_.k[stage]);
+      Math::template prepare<kThreads>(shared_.v[stage]);
+    };
+    stream_blocks<G>(tile_, 1, sight(), load, prepare, [&](int, int block, int stage) {
       if (share_.blocks.holds(block)) step(block, stage);
     });
 #pragma unroll
@@ -135,10 +140,11 @@ class Forward {
       const TileRow at = row(tile, half);
       const int columns = at.exists ? out.head_dim : 0;
       if (out.splits > 1) {
-        store_product<T>(o_[tile], half, store_split_state(out, tile_, at, softmax, half, lane_), columns,
-                         lane_);
+        store_product<Math::kInterleaves>(
+            o_[tile], half, store_split_state(out, tile_, at, softmax, half, lane_), columns, lane_);
       } else {
-        store_product<T>(o_[tile], half, row_of<T>(out.o, tile_.batch, at.head, at.token), columns, lane_);
+        store_product<Math::kInterleaves>(o_[tile], half, row_of<T>(out.o, tile_.batch, at.head, at.token),
+                                          columns, lane_);
         store_lse(out, tile_, at, softmax, half, lane_);
       }
     }
@@ -148,7 +154,7 @@ class Forward {
     return params_.schedule.template row<true>(tile_, warp_, kWarpRows * tile + fragment_row(lane_, half));
   }
   __device__ __forceinline__ int first_key(int block) const {
-    return tile_.columns.begin + block * G::kWidth;
+    return tile_.first_column(block, G::kWidth);
   }
   __device__ __forceinline__ const auto& sight() const {
     return sight_of<kPatterned>(params_.pattern);

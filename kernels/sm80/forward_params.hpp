@@ -11,7 +11,7 @@ struct ForwardConfig {
   int head_dim;       // smaller heads are padded with zeros on the way in
   int element_bytes;  // 2 serves f16 and bf16; 4 serves f32 and tf32
   Shape shape;
-  bool patterned = false;  // knows packed sequences, masks in memory and dropout
+  unsigned features = 0;  // of a Pattern
 };
 
 struct ForwardParams {

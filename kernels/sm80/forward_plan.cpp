@@ -1,4 +1,6 @@
 // Picks a portable forward kernel and its tiling for a problem, and launches it.
+#include <algorithm>
+
 #include "api/families.hpp"
 #include "api/tiling.hpp"
 #include "common/merge_splits.hpp"
@@ -13,10 +15,12 @@ constexpr int kLeastSplitKeys = 256;
 }  // namespace
 
 std::optional<Plan> plan_forward(const Problem& problem, const Card& card) {
-  const auto kernels =
-      tightest_kernels<ForwardConfig>(problem, card, [](const ForwardConfig&) { return true; });
+  const auto kernels = tightest_kernels<ForwardConfig>(problem, card, [](const auto&) { return true; });
   if (kernels.empty()) return std::nullopt;
-  const CompiledKernel<ForwardConfig>* kernel = kernels.front();
+  // The list has the tallest tile first, which is the fastest if it fills the card.
+  const auto* kernel = *std::find_if(kernels.begin(), kernels.end() - 1, [&](const auto* taller) {
+    return count_query_tiles(problem, taller->config.shape.tiling()) >= card.multiprocessors;
+  });
   const Shape& shape = kernel->config.shape;
   const int resident = shape.resident_blocks(card.multiprocessors);
   Tiling tiling = fit_to_mask(problem, shape.tiling(), shape.block_width, resident);

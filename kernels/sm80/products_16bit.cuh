@@ -1,5 +1,5 @@
-// A warp's two kinds of product in f16 and bf16, on ldmatrix and mma.sync. A warp has kTiles accumulators of
-// 16 rows, which share each B operand that it loads.
+// A warp's three kinds of product in f16 and bf16, on ldmatrix and mma.sync. A warp has kTiles accumulators
+// of 16 rows, which share each B operand that it loads.
 #pragma once
 
 #include "geometry/fragment.hpp"
@@ -10,6 +10,13 @@ namespace attnbench::kernels::sm80 {
 template <typename T>
 struct Products16 {
   using Storage = T;
+  template <int kRows, int kColumns>
+  using Tile = SharedTile<T, kRows, kColumns>;
+  static constexpr bool kInterleaves = false;  // the columns of a sum over rows, as in store_product
+
+  // By all kThreads, between the arrival of their own copies and the block's barrier.
+  template <int kThreads, typename Loaded>
+  static __device__ __forceinline__ void prepare(Loaded& /*tile*/) {}
 
   // out = kept rows from `first_row` * block', summed over the head.
   template <int kTiles, int kCount, typename Kept, typename Block>
@@ -55,20 +62,51 @@ struct Products16 {
     }
   }
 
-  // Puts 16 rows of weights into shared memory, for over_kept.
-  template <int kCount, typename Weights>
-  static __device__ __forceinline__ void share(const float (&weights)[kCount], Weights& to, int first_row,
-                                               int lane) {
+  // Puts the warp's weights into shared memory, for another warp's scale_by_handed.
+  template <int kTiles, int kCount, typename Weights>
+  static __device__ __forceinline__ void hand_over(const float (&weights)[kTiles][kCount], Weights& to,
+                                                   int first_row, int lane) {
 #pragma unroll
-    for (int i = 0; i < kCount; i += 2) {
-      unsigned char* chunk = to.bytes + Weights::offset(first_row + 8 * fragment_half(i), lane / 4, i / 4, 0);
-      reinterpret_cast<uint32_t*>(chunk)[lane % 4] = pack<T>(weights[i], weights[i + 1]);
+    for (int tile = 0; tile < kTiles; ++tile) {
+#pragma unroll
+      for (int i = 0; i < kCount; i += 2) {
+        const int offset =
+            Weights::offset(first_row + kWarpRows * tile + 8 * fragment_half(i), lane / 4, i / 4, 0);
+        reinterpret_cast<uint32_t*>(to.bytes + offset)[lane % 4] =
+            pack<T>(weights[tile][i], weights[tile][i + 1]);
+      }
     }
   }
 
-  // out = weights' * kept, summed over the rows of both: their columns from `first_weight` and
-  // `first_column`.
+  template <int kTiles, int kCount, typename Weights>
+  static __device__ __forceinline__ void scale_by_handed(float (&weights)[kTiles][kCount],
+                                                         const Weights& from, int first_row, int lane) {
+#pragma unroll
+    for (int tile = 0; tile < kTiles; ++tile) {
+#pragma unroll
+      for (int first = 0; first < kCount; first += 8) {
+        uint32_t packed[4];
+        ptx::load_matrices(packed,
+                           from.address(first_row + kWarpRows * tile, lane % 16, first / 4, lane / 16));
+#pragma unroll
+        for (int i = 0; i < 8; ++i) {
+          weights[tile][first + i] *=
+              static_cast<float>(reinterpret_cast<const Vector<T, 2>&>(packed[i / 2]).element[i % 2]);
+        }
+      }
+    }
+  }
+
+  // Puts the warp's weights into shared memory, for over_kept.
   template <int kTiles, int kCount, typename Weights, typename Kept>
+  static __device__ __forceinline__ void share(const float (&weights)[kTiles][kCount], Weights& to,
+                                               const Kept& /*kept*/, int first_row, int lane) {
+    hand_over(weights, to, first_row, lane);
+  }
+
+  // out = weights' * kept, summed over the rows of both: their columns from `first_weight` and
+  // `first_column`. Each warp has shared kSharedRows.
+  template <int kSharedRows, int kTiles, int kCount, typename Weights, typename Kept>
   static __device__ __forceinline__ void over_kept(float (&out)[kTiles][kCount], const Weights& weights,
                                                    int first_weight, const Kept& kept, int first_column,
                                                    int lane) {

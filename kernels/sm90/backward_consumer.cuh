@@ -108,7 +108,7 @@ class BackwardConsumer {
       const Tile& tile = tiles_.tile();
       kept = kept_elements<kWidth / 2, kKeepsKeys>(params_.pattern.dropout, head_index(member),
                                                    tile.first_token + warp_row(),
-                                                   tile.columns.begin + block * kWidth, seat_.lane);
+                                                   tile.first_column(block, kWidth), seat_.lane);
     }
     ptx::wgmma_wait<1>();
     ptx::pin(p_);
@@ -233,7 +233,7 @@ class BackwardConsumer {
   __device__ __forceinline__ void add_dq(int member, int block) {
     const Tile& tile = tiles_.tile();
     const int token =
-        tile.columns.begin + block * kWidth + dq_query_slab() * kWarpgroupRows + seat_.warp * kWarpRows;
+        tile.first_column(block, kWidth) + dq_query_slab() * kWarpgroupRows + seat_.warp * kWarpRows;
     float* piece =
         params_.buffers.dq_sums + params_.buffers.piece(head_index(member), token, dq_column_slab());
     ptx::wgmma_wait<kPending>();
@@ -264,7 +264,7 @@ class BackwardConsumer {
     }
   }
 
-  __device__ __forceinline__ int after(int block) const {
+  __device__ __forceinline__ int after(int block) {
     return tiles_.after(block, kWidth, sight_of<Shared::kPatterned>(params_.pattern));
   }
 

@@ -30,8 +30,8 @@ struct BackwardConfig {
   int dp_stages = 2;     // of the one that makes dP
   int kept_stages = 1;   // 2 loads the next tile's rows during this tile
   bool kept_in_registers = false;
-  int ds_stages = 1;       // of dS, or under kDkDvWide of P, on its way to the other warpgroup
-  bool patterned = false;  // knows packed sequences, masks in memory and dropout
+  int ds_stages = 1;      // of dS, or under kDkDvWide of P, on its way to the other warpgroup
+  unsigned features = 0;  // of a Pattern
 
   [[nodiscard]] constexpr int row_groups() const { return makes == Makes::kDkDvWide ? 1 : warpgroups; }
 };

@@ -75,21 +75,19 @@ void run(const Problem& problem, const Card& card, const std::vector<const Kerne
 
 // The kernel with the longer tiles goes first, and the other's fill its tail.
 std::vector<const Kernel*> choose_kernels(const Problem& problem, const Card& card) {
-  const auto first = [&](const Problem& of, auto wanted) -> const Kernel* {
-    const auto kernels =
-        tightest_kernels<BackwardConfig>(of, card, [&](const BackwardConfig& c) { return wanted(c.makes); });
-    return kernels.empty() ? nullptr : kernels.front();
+  const auto making = [&](Makes makes, Makes or_makes) {
+    return tightest_kernel<BackwardConfig>(problem, card, [&](const Kernel& kernel) {
+      return kernel.config.makes == makes || kernel.config.makes == or_makes;
+    });
   };
-  Problem automatic = problem;
-  automatic.variant.clear();
-  const Kernel* all = first(automatic, [](Makes makes) { return makes == Makes::kAll; });
-  const Kernel* dq = first(automatic, [](Makes makes) { return makes == Makes::kDq; });
-  const Kernel* dkdv =
-      first(automatic, [](Makes makes) { return makes == Makes::kDkDv || makes == Makes::kDkDvWide; });
+  const Kernel* all = making(Makes::kAll, Makes::kAll);
+  const Kernel* dq = making(Makes::kDq, Makes::kDq);
+  const Kernel* dkdv = making(Makes::kDkDv, Makes::kDkDvWide);
   if (problem.params.deterministic != 0 || !prefers_one_kernel(problem)) all = nullptr;
 
   if (!problem.variant.empty()) {
-    const Kernel* named = first(problem, [](Makes) { return true; });
+    const Kernel* named = tightest_kernel<BackwardConfig>(
+        problem, card, [&](const Kernel& kernel) { return kernel.name == problem.variant; });
     if (named == nullptr) return {};
     all = named->config.makes == Makes::kAll ? named : nullptr;
     (named->config.makes == Makes::kDq ? dq : dkdv) = named;

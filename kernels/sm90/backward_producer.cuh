@@ -18,7 +18,7 @@ __device__ __forceinline__ void stream_blocks(const BackwardParams& params, cons
 #pragma unroll 1
     for (int block = 0; block < tile.blocks;
          block = tile.next_block(block, Shared::kWidth, sight), at.advance()) {
-      corner.token = tile.columns.begin + block * Shared::kWidth;
+      corner.token = tile.first_column(block, Shared::kWidth);
       const uint32_t barrier = state.ring.claim(at, Shared::Block::kBytes + kStatisticBytes);
       stages[at.stage()].load(map, corner, barrier, ptx::cache_policy(false));
       if constexpr (Shared::kKeepsKeys) {

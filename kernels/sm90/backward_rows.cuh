@@ -25,7 +25,7 @@ struct KeptRows {
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
       mask_row<kPatterned>(scores, half, params.pattern, token(half),
-                           exists(half) ? tile.columns : Range{0, 0}, tile.columns.begin + block * 2 * kCount,
+                           exists(half) ? tile.columns : Range{0, 0}, tile.first_column(block, 2 * kCount),
                            lane);
     }
     if constexpr (kPatterned) __syncwarp();

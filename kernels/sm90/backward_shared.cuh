@@ -31,7 +31,7 @@ struct BackwardShared {
   static constexpr bool kKeepsKeys = kMakes != Makes::kDq;
   static constexpr int kRows = kRowGroups * kWarpgroupRows;
   static constexpr int kConsumerWarps = 4 * kWarpgroups;
-  static constexpr bool kPatterned = Variant::kConfig.patterned;
+  static constexpr bool kPatterned = Variant::kConfig.features != 0;
   using Warps = Roles<kWarpgroups, kPatterned>;
 
   static constexpr int kAccumulatorRegisters = kMakes == Makes::kDkDvWide

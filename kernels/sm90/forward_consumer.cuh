@@ -8,6 +8,7 @@
 #include "common/masking.cuh"
 #include "sm90/forward_output.cuh"
 #include "sm90/gemm.cuh"
+#include "sm90/packed_dropout.cuh"
 
 namespace attnbench::kernels::sm90 {
 
@@ -16,6 +17,7 @@ class ForwardConsumer {
  public:
   __device__ __forceinline__ ForwardConsumer(const ForwardParams& params, Shared& shared, Seat seat)
       : params_(params),
+        pattern_(params.pattern.only<Shared::kFeatures>()),
         shared_(shared),
         seat_(seat),
         turns_(seat.warpgroup),
@@ -32,9 +34,9 @@ class ForwardConsumer {
       Range trailing{};
       const Tile* ended = nullptr;
       while (true) {
-        int block = after(tiles_.own().begin);
+        int block = following(tiles_.own().begin);
 #pragma unroll 1
-        for (; block < tiles_.own().end; block = after(block)) later_step(block);
+        for (; block < tiles_.own().end; block = following(block)) later_step(block);
         trailing = {block, tiles_.blocks()};
         ended = &tiles_.tile();
         if (!trailing.empty()) break;
@@ -56,6 +58,9 @@ class ForwardConsumer {
   static constexpr int kBlockKeys = Shared::kBlockKeys;
   static constexpr int kHeadDim = Shared::kHeadDim;
   static constexpr int kScores = kBlockKeys / 2;
+  // Rows of one warp can start many blocks apart.
+  static constexpr bool kLateRows = Shared::kPacks;
+  static constexpr bool kSkips = (Shared::kFeatures & kBlockMask) != 0;
 
   // A tile's first block. With kOverlap, the tile `ended` still owes its last P * V and its output.
   template <bool kOverlap>
@@ -64,6 +69,7 @@ class ForwardConsumer {
     q_ring().wait_full(q_at_);
     issue_products<kOverlap>();
     await_scores<kOverlap>(block);
+    draw_dropout(block);
 
     const OnlineSoftmax before = softmax_;
     softmax_ = {};
@@ -89,24 +95,26 @@ class ForwardConsumer {
     if constexpr (Shared::kEarlyWeights > 0) {
 #pragma unroll
       for (int i = 0; i < Shared::kEarlyWeights; ++i)
-        early[i] = softmax_.try_weight(scores_[i], i, scale_log2);
+        early[i] = softmax_.try_weight<kLateRows>(scores_[i], i, scale_log2);
       keep_before_wait(early, shared_.v_ring, v_at_);
     }
     await_output();  // P's registers are free from here
 
+    draw_dropout(block);
     float block_sum[2];
 #pragma unroll
     for (int i = 0; i < kScores; i += 2) {
       const bool ready = i < Shared::kEarlyWeights;
-      const float low = ready ? early[ready ? i : 0] : softmax_.try_weight(scores_[i], i, scale_log2);
+      const float low =
+          ready ? early[ready ? i : 0] : softmax_.try_weight<kLateRows>(scores_[i], i, scale_log2);
       const float high =
-          ready ? early[ready ? i + 1 : 0] : softmax_.try_weight(scores_[i + 1], i, scale_log2);
+          ready ? early[ready ? i + 1 : 0] : softmax_.try_weight<kLateRows>(scores_[i + 1], i, scale_log2);
       float& sum = block_sum[fragment_half(i)];
       sum = i < 4 ? low + high : sum + (low + high);
       p_[i / 2] = pack<T>(low, high);
     }
     ptx::pin(p_);
-    const bool sound = softmax_.can_try<T>(scale_log2) && softmax_.fits<T>(block_sum);
+    const bool sound = softmax_.can_try<T, kLateRows>(scale_log2) && softmax_.fits<T>(block_sum);
     if (__builtin_expect(__all_sync(kAllLanes, sound), 1)) {
       softmax_.accept(block_sum);
     } else {
@@ -118,30 +126,26 @@ class ForwardConsumer {
     drop_weights();
   }
 
-  __device__ __forceinline__ bool drops() const {
-    return Shared::kPatterned && params_.pattern.dropout.active();
-  }
-
-  // Needs no score, so it runs while the products do.
+  // The generator's wide multiplications hold up the tensor cores, so they gain nothing by running earlier.
   __device__ __forceinline__ void draw_dropout(int block) {
-    if (!drops()) return;
+    if (!Shared::kDrops) return;
     const Tile& tile = tiles_.tile();
-    kept_ = kept_elements<kScores, false>(
-        params_.pattern.dropout, tile.batch * params_.out.heads + tile.head,
-        params_.schedule.first_token(tile, seat_.warpgroup) + kWarpRows * seat_.warp,
-        tile.columns.begin + block * kBlockKeys, seat_.lane);
+    dropout_.draw(pattern_.dropout, tile.batch * params_.out.heads + tile.head,
+                  params_.schedule.first_token(tile, seat_.warpgroup) + kWarpRows * seat_.warp,
+                  tile.first_column(block, kBlockKeys), seat_.lane);
   }
 
   __device__ __forceinline__ void drop_weights() {
-    if (!drops()) return;
-#pragma unroll
-    for (int i = 0; i < kScores; ++i) {
-      if (!kept_[i]) p_[i / 2] &= i % 2 == 0 ? 0xFFFF0000U : 0x0000FFFFU;
-    }
+    if (Shared::kDrops) dropout_.apply(p_);
   }
 
-  __device__ __forceinline__ int after(int block) const {
-    return tiles_.after(block, kBlockKeys, sight_of<Shared::kPatterned>(params_.pattern));
+  __device__ __forceinline__ int after(int block) {
+    return tiles_.after(block, kBlockKeys, sight_of<Shared::kPatterned>(pattern_));
+  }
+
+  // The same for the block of the latest step, which looked it up while it waited.
+  __device__ __forceinline__ int following(int block) const {
+    return kSkips ? following_ : block + 1;
   }
 
   // The last P * V of the tile `ended`, when no next block follows at once.
@@ -197,7 +201,7 @@ class ForwardConsumer {
 
   template <bool kOutputPending>
   __device__ __forceinline__ void await_scores(int block) {
-    draw_dropout(block);
+    if constexpr (kSkips) following_ = after(block);
     ptx::wgmma_wait<kOutputPending ? 1 : 0>();
     ptx::pin(scores_);
     shared_.k_ring.release(k_at_, seat_.lane);
@@ -216,9 +220,9 @@ class ForwardConsumer {
     const Tile& tile = tiles_.tile();
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
-      mask_row<Shared::kPatterned>(scores_, half, params_.pattern,
+      mask_row<Shared::kPatterned>(scores_, half, pattern_,
                                    query_row<Shared>(params_.schedule, tile, seat_, half).token, tile.columns,
-                                   tile.columns.begin + block * kBlockKeys, seat_.lane);
+                                   tile.first_column(block, kBlockKeys), seat_.lane);
     }
     if constexpr (Shared::kPatterned) __syncwarp();
   }
@@ -233,6 +237,7 @@ class ForwardConsumer {
   }
 
   const ForwardParams& params_;
+  const Pattern pattern_;
   Shared& shared_;
   const Seat seat_;
 
@@ -242,9 +247,11 @@ class ForwardConsumer {
   Cursor<Shared::kStages> k_at_;
   Cursor<Shared::kStages> v_at_;
 
+  int following_ = 0;
+
   OnlineSoftmax softmax_;
   bool o_started_ = false;  // until then, P * V overwrites O
-  ElementBits<kScores> kept_{};
+  PackedDropout<kScores> dropout_;
   float scores_[kScores];
   float o_[kHeadDim / 2];
   uint32_t p_[kScores / 2];

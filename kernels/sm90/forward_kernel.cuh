@@ -16,6 +16,7 @@ __device__ __forceinline__ void set_up(const ForwardParams& params, Shared& shar
   } else if (warp == 2 && lane < Shared::kWarpgroups) {
     shared.q_ring[lane].init(1, 4);
   } else if (warp == 3 && lane == 0) {
+    if constexpr (Shared::kPatterned) ptx::mbarrier_init(ptx::shared_address(&shared.tile_ending), 1);
     ptx::prefetch_map(params.q);
     ptx::prefetch_map(params.k);
     ptx::prefetch_map(params.v);
@@ -31,8 +32,29 @@ __device__ __forceinline__ void set_up(const ForwardParams& params, Shared& shar
   __syncthreads();
 }
 
+// TMA fetches its map before it asks for data. Meanwhile the idle consumers, a row each, bring the data to
+// L2.
+template <typename T, typename Shared>
+__device__ __forceinline__ void prefetch_first_tile(const ForwardParams& params, int index) {
+  const Tile tile = params.schedule.tile(blockIdx.x, Shared::kBlockKeys, params.pattern.band);
+  const auto prefetch = [&](const attnbench_tensor& tensor, int head, int token) {
+    const T* row = row_of<T>(tensor, tile.batch, head, token);
+#pragma unroll
+    for (int column = 0; column < Shared::kHeadDim; column += kSlabColumns) {
+      if (column < params.out.head_dim) ptx::prefetch_line(row + column);
+    }
+  };
+  if (const int key = tile.columns.begin + index; key < tile.columns.end) {
+    prefetch(params.unmapped.k, tile.kv_head, key);
+    prefetch(params.unmapped.v, tile.kv_head, key);
+  }
+  const TileRow query = params.schedule.row<true>(tile, 0, index);
+  if (query.exists) prefetch(params.unmapped.q, query.head, query.token);
+  __syncwarp();
+}
+
 template <typename T, typename Variant>
-__global__ void __launch_bounds__(ForwardShared<Variant>::Warps::kThreads, 1)
+__global__ void __launch_bounds__(ForwardShared<Variant>::Warps::kThreads, Variant::kConfig.resident)
     forward_kernel(const __grid_constant__ ForwardParams params) {
   using Shared = ForwardShared<Variant>;
   Shared& shared = shared_memory<Shared>();
@@ -46,6 +68,7 @@ __global__ void __launch_bounds__(ForwardShared<Variant>::Warps::kThreads, 1)
     produce(params, shared, warp, lane);
   } else {
     Shared::Warps::become_consumer();
+    if constexpr (Shared::kDecode) prefetch_first_tile<T, Shared>(params, threadIdx.x - kWarpgroupThreads);
     ForwardConsumer<T, Shared>(params, shared, {warp / 4 - 1, warp % 4, lane}).run();
   }
 }

@@ -28,7 +28,7 @@ template <typename T, typename Shared, int kCount>
 __device__ __forceinline__ void store_whole(const ForwardParams& params, Shared& shared, const Tile& tile,
                                             Seat seat, const float (&unnormalised)[kCount],
                                             const OnlineSoftmax& softmax) {
-  const float boost = Shared::kPatterned ? params.pattern.dropout.scale<float>() : 1.F;
+  const float boost = Shared::kDrops ? params.pattern.dropout.scale<float>() : 1.F;
   const float factor[2] = {boost * normaliser(softmax.sum[0]), boost * normaliser(softmax.sum[1])};
   float o[kCount];
 #pragma unroll

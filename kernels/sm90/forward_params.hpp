@@ -19,7 +19,8 @@ struct ForwardConfig {
   int early_weights = 0;   // a thread's weights computed while P * V runs; each costs a register
   bool turns = true;
   bool decode = false;     // can pack heads into rows and split the keys
-  bool patterned = false;  // knows packed sequences, masks in memory and dropout
+  unsigned features = 0;   // of a Pattern
+  int resident = 1;        // blocks that fit a multiprocessor
   int time_percent = 100;  // for a score on a full card, against the first variant of its head_dim
 };
 
@@ -33,6 +34,11 @@ struct ForwardParams {
   ForwardOutput out;
   unsigned* tile_counter;  // zero before and after the launch
   bool kv_used_once;
+  struct {
+    attnbench_tensor q;
+    attnbench_tensor k;
+    attnbench_tensor v;
+  } unmapped;
 };
 
 }  // namespace attnbench::kernels::sm90

@@ -14,6 +14,10 @@ namespace {
 
 using Kernel = CompiledKernel<ForwardConfig>;
 
+// A split of fewer keys saves less than its merge costs: with whole tiles of queries, and with a few rows.
+constexpr int kLeastTileSplitKeys = 512;
+constexpr int kLeastRowSplitKeys = 128;
+
 // In units that only compare kernels on one problem. Equal tiles run in whole waves. Under a causal mask the
 // short tiles fill the gaps, once there is more than a wave.
 double estimate_time(const Problem& problem, const Card& card, const ForwardConfig& config) {
@@ -26,25 +30,45 @@ double estimate_time(const Problem& problem, const Card& card, const ForwardConf
   return group_times * config.time_percent;
 }
 
+// Such tiles only wait for memory.
+bool has_few_rows(const Problem& problem) {
+  return int64_t{problem.seq} * problem.group() <= kWarpRows;
+}
+
 const Kernel* choose_kernel(const Problem& problem, const Card& card) {
-  const bool few_rows = problem.seq <= kWarpgroupRows ||
-                        count_query_tiles(problem, {1, kWarpgroupRows}) <= card.multiprocessors;
-  const bool decode = few_rows && problem.pattern.plain();
-  const auto kernels = tightest_kernels<ForwardConfig>(
-      problem, card, [&](const ForwardConfig& config) { return config.decode == decode; });
-  const auto best = std::ranges::min_element(
-      kernels, {}, [&](const Kernel* kernel) { return estimate_time(problem, card, kernel->config); });
-  return best == kernels.end() ? nullptr : *best;
+  const auto fastest = [&](auto wanted) -> const Kernel* {
+    const auto kernels = tightest_kernels<ForwardConfig>(problem, card, [&](const Kernel& kernel) {
+      const bool drops = (kernel.config.features & kDropout) != 0;  // always, in this family
+      return drops == problem.pattern.dropout.active() && wanted(kernel);
+    });
+    const auto best = std::ranges::min_element(
+        kernels, {}, [&](const Kernel* kernel) { return estimate_time(problem, card, kernel->config); });
+    return best == kernels.end() ? nullptr : *best;
+  };
+  if (!problem.variant.empty())
+    return fastest([&](const Kernel& kernel) { return kernel.name == problem.variant; });
+
+  // A small block starts sooner, and leaves room for the merge to start beside it. A large one streams
+  // better.
+  if (has_few_rows(problem) && int64_t{problem.batch} * problem.kv_heads <= card.multiprocessors) {
+    if (const Kernel* slim = fastest([](const Kernel& kernel) { return kernel.config.resident > 1; }))
+      return slim;
+  }
+  const bool decode =
+      problem.pattern.plain() && (problem.seq <= kWarpgroupRows ||
+                                  count_query_tiles(problem, {1, kWarpgroupRows}) <= card.multiprocessors);
+  return fastest(
+      [&](const Kernel& kernel) { return kernel.config.decode == decode && kernel.config.resident == 1; });
 }
 
 Tiling choose_tiling(const Problem& problem, const Card& card, const ForwardConfig& config) {
-  const Tiling tiling =
+  Tiling tiling =
       fit_to_mask(problem, {config.warpgroups, kWarpgroupRows}, config.block_keys, card.multiprocessors);
+  if (problem.pattern.starts != nullptr) tiling.tail_tiles = 2 * card.multiprocessors;  // for TailOrder
   if (!config.decode) return tiling;
-  // A few rows a head only wait for memory, which half of the card saturates with half as much to merge.
-  const bool few_rows = int64_t{problem.seq} * problem.group() <= kWarpRows;
-  return spread(problem, tiling, few_rows ? card.multiprocessors / 2 : card.multiprocessors,
-                config.block_keys);
+  if (!has_few_rows(problem)) return spread(problem, tiling, card.multiprocessors, kLeastTileSplitKeys);
+  // Large blocks on half of the card saturate the memory, with half as much to merge.
+  return spread(problem, tiling, card.multiprocessors * config.resident / 2, kLeastRowSplitKeys);
 }
 
 // Whether all the tiles that read a block of K and V do so at about the same moment. Such blocks should leave
@@ -71,6 +95,7 @@ void run(const Problem& problem, const Card& card, const Kernel& kernel, const T
   if (kernel.config.staged_columns > 0) params.staged_o = query_map(problem, given.o, kWarpRows);
   params.pattern = problem.pattern;
   params.out = out;
+  params.unmapped = {given.q, given.k, given.v};
   params.kv_used_once = reads_kv_once(problem, params.schedule);
   // Decode tiles run in equal waves: then neighbouring heads stay in step, and read whole DRAM pages
   // together.

@@ -6,17 +6,12 @@
 namespace attnbench::kernels::sm90 {
 
 template <typename Shared>
-__device__ __forceinline__ void load_blocks(const ForwardParams& params, const Tile& tile,
-                                            const CUtensorMap& map, typename Shared::KvTile* stages,
-                                            Ring<Shared::kStages>& ring, Cursor<Shared::kStages>& at) {
-  const auto& sight = sight_of<Shared::kPatterned>(params.pattern);
-  const uint64_t policy = ptx::cache_policy(params.kv_used_once);
-#pragma unroll 1
-  for (int block = 0; block < tile.blocks;
-       block = tile.next_block(block, Shared::kBlockKeys, sight), at.advance()) {
-    const ptx::Corner corner{0, tile.kv_head, tile.columns.begin + block * Shared::kBlockKeys, tile.batch};
-    stages[at.stage()].load(map, corner, ring.claim(at, Shared::KvTile::kBytes), policy);
-  }
+__device__ __forceinline__ void load_block(const ForwardParams& params, const Tile& tile, int block,
+                                           const CUtensorMap& map, typename Shared::KvTile* stages,
+                                           Ring<Shared::kStages>& ring, Cursor<Shared::kStages> at) {
+  const ptx::Corner corner{0, tile.kv_head, tile.first_column(block, Shared::kBlockKeys), tile.batch};
+  stages[at.stage()].load(map, corner, ring.claim(at, Shared::KvTile::kBytes),
+                          ptx::cache_policy(params.kv_used_once));
 }
 
 // A warpgroup without rows gets a Q too, which keeps the rings in step.
@@ -45,19 +40,76 @@ __device__ __forceinline__ void load_q(const ForwardParams& params, Shared& shar
   });
 }
 
+// Finding a pattern's next tile takes longer than the ring of K lasts, so it has a warp of its own, and
+// starts a few blocks before the tile ends.
+template <typename Shared>
+__device__ __forceinline__ void schedule_pattern(const ForwardParams& params, Shared& shared, int lane) {
+  const TileSchedule& schedule = params.schedule;
+  const Pattern pattern = params.pattern.only<Shared::kFeatures>();
+  Cursor<1> ending;
+  const auto await_ending = [&](const Tile&) {
+    ptx::mbarrier_wait(ptx::shared_address(&shared.tile_ending), ending.parity());
+    ending.advance();
+  };
+  bool sorted = false;
+  const auto reorder = [&](int index) {
+    if constexpr (Shared::kPacks) {
+      if (pattern.starts == nullptr || !TailOrder::moves(schedule, index)) return index;
+      if (!sorted) shared.tail_order.sort(schedule, pattern, Shared::kBlockKeys, lane);
+      sorted = true;
+      index = shared.tail_order.substitute(schedule, index);
+    }
+    return index;
+  };
+  shared.queue.lead(schedule, pattern, params.tile_counter, Shared::kBlockKeys, lane, await_ending, reorder);
+}
+
+// By a whole warp, which finds the live blocks together.
+template <typename Shared, bool kKeys>
+__device__ __forceinline__ void load_pattern(const ForwardParams& params, Shared& shared) {
+  const Pattern pattern = params.pattern.only<Shared::kFeatures>();
+  Cursor<Shared::kStages> at;
+  for (TileReader tiles(shared.queue, 0); tiles.blocks() > 0; tiles.next()) {
+    const Tile tile = tiles.tile();
+    int ending_from = tile.blocks - tile.blocks / 16 - 3;
+#pragma unroll 1
+    for (int block = 0; block < tile.blocks;
+         block = tiles.after(block, Shared::kBlockKeys, pattern), at.advance()) {
+      const bool ending = kKeys && block >= ending_from;
+      if (ending) ending_from = tile.blocks;
+      if (ptx::elect_one()) {
+        if (ending) ptx::mbarrier_arrive(ptx::shared_address(&shared.tile_ending));
+        load_block<Shared>(params, tile, block, kKeys ? params.k : params.v, kKeys ? shared.k : shared.v,
+                           kKeys ? shared.k_ring : shared.v_ring, at);
+      }
+      __syncwarp();
+    }
+  }
+}
+
 template <typename Shared>
 __device__ __forceinline__ void produce(const ForwardParams& params, Shared& shared, int warp, int lane) {
   Cursor<Shared::kStages> at;
-  if (warp == 0) {
-    shared.queue.lead(params.schedule, sight_of<Shared::kPatterned>(params.pattern), params.tile_counter,
-                      Shared::kBlockKeys, lane, [&](const Tile& tile) {
-                        load_blocks<Shared>(params, tile, params.k, shared.k, shared.k_ring, at);
-                      });
-  } else if (warp == 1) {
+  const auto loader = [&](const CUtensorMap& map, typename Shared::KvTile* stages,
+                          Ring<Shared::kStages>& ring) {
+    return [&, stages](const Tile& tile) {
+#pragma unroll 1
+      for (int block = 0; block < tile.blocks; ++block, at.advance()) {
+        load_block<Shared>(params, tile, block, map, stages, ring, at);
+      }
+    };
+  };
+  if (warp == 1) {
     if (ptx::elect_one()) load_q(params, shared);
+  } else if constexpr (Shared::kPatterned) {
+    if (warp == 0) schedule_pattern(params, shared, lane);
+    if (warp == 2) load_pattern<Shared, false>(params, shared);
+    if (warp == 3) load_pattern<Shared, true>(params, shared);
+  } else if (warp == 0) {
+    shared.queue.lead(params.schedule, params.pattern.band, params.tile_counter, Shared::kBlockKeys, lane,
+                      loader(params.k, shared.k, shared.k_ring));
   } else if (warp == 2 && ptx::elect_one()) {
-    shared.queue.follow(
-        [&](const Tile& tile) { load_blocks<Shared>(params, tile, params.v, shared.v, shared.v_ring, at); });
+    shared.queue.follow(loader(params.v, shared.v, shared.v_ring));
   }
 }
 

@@ -7,22 +7,24 @@
 
 namespace attnbench::kernels::sm90 {
 
-// The scheduler of a patterned kernel needs more registers than the least that a warp can have.
-template <int kWarpgroups, bool kPatterned>
+// The scheduler needs more than a warp's least registers for patterns, and for the splits of a kernel that
+// shares its multiprocessor.
+template <int kWarpgroups, bool kPatterned, int kResident = 1>
 struct Roles {
   static constexpr int kThreads = (kWarpgroups + 1) * kWarpgroupThreads;
-  static constexpr int kLaunchRegisters = smaller(65536 / kThreads / 8 * 8, 248);
+  static constexpr int kLaunchRegisters = smaller(65536 / kResident / kThreads / 8 * 8, 248);
+  static constexpr bool kScarce = kLaunchRegisters < 248;
   static constexpr int kPool = (kWarpgroups + 1) * kLaunchRegisters;
   static constexpr int kConsumerRegisters =
-      kWarpgroups == 1 ? 248 : (kPool - (kPatterned ? 40 : 24)) / kWarpgroups / 8 * 8;
+      kScarce ? (kPool - (kPatterned || kResident > 1 ? 40 : 24)) / kWarpgroups / 8 * 8 : 248;
   static constexpr int kProducerRegisters = kPool - kWarpgroups * kConsumerRegisters;
 
   static __device__ __forceinline__ void become_producer() {
-    if constexpr (kWarpgroups > 1) ptx::shrink_registers<kProducerRegisters>();
+    if constexpr (kScarce) ptx::shrink_registers<kProducerRegisters>();
   }
 
   static __device__ __forceinline__ void become_consumer() {
-    if constexpr (kWarpgroups > 1) ptx::grow_registers<kConsumerRegisters>();
+    if constexpr (kScarce) ptx::grow_registers<kConsumerRegisters>();
   }
 };
 

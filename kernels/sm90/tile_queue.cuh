@@ -1,6 +1,8 @@
 // Hands a persistent block's tiles from its scheduler warp to its other warps.
 #pragma once
 
+#include <cuda/std/functional>
+
 #include "common/element.cuh"
 #include "geometry/pattern.hpp"
 #include "geometry/tile_schedule.hpp"
@@ -9,12 +11,13 @@
 
 namespace attnbench::kernels::sm90 {
 
-// Slots have no "empty" barrier. The scheduler also fills a ring of kStages that every consumer releases, and
-// every tile has a block, so it stays within kStages + 1 tiles of each reader; a reader looks back one tile.
+// Slots have no "empty" barrier. The scheduler is at most a tile ahead of a ring of kStages that every
+// consumer releases, and every tile has a block, so it stays within kStages + 2 tiles of each reader; a
+// reader looks back one tile.
 template <int kShares, int kStages>
 struct TileQueue {
   static constexpr int kSlots = kStages <= 4 ? 8 : 16;
-  static_assert(kSlots > kStages + 2);
+  static_assert(kSlots > kStages + 3);
 
   struct Slot {
     Tile tile;
@@ -36,13 +39,13 @@ struct TileQueue {
 
   // The scheduler: a whole warp, whose first lane calls `load` for each tile. It draws the next tile once
   // that returns: late enough to balance the blocks, and early enough to hide the draw and the next loads.
-  template <typename Sight, typename Load>
+  template <typename Sight, typename Load, typename Reorder = cuda::std::identity>
   __device__ __forceinline__ void lead(const TileSchedule& schedule, const Sight& sight, unsigned* counter,
-                                       int block_width, int lane, Load load) {
+                                       int block_width, int lane, Load load, Reorder reorder = {}) {
     Cursor<kSlots> at;
     for (int index = blockIdx.x;; at.advance()) {
       const bool more = index < schedule.tiles;
-      const Tile tile = more ? schedule.tile(index, block_width, sight) : Tile{};
+      const Tile tile = more ? schedule.tile(reorder(index), block_width, sight) : Tile{};
       if (lane < kShares) {
         if (lane == 0) slot[at.stage()].tile = tile;
         slot[at.stage()].share[lane] = more ? schedule.share(tile, lane, block_width, sight) : Share{};
@@ -90,19 +93,23 @@ class TileReader {
   __device__ __forceinline__ bool unmasked(int block) const { return share_.unmasked.holds(block); }
 
   // The next block that is not skipped.
-  __device__ __forceinline__ int after(int block, int /*block_width*/, const Band& /*band*/) const {
+  __device__ __forceinline__ int after(int block, int /*block_width*/, const Band& /*band*/) {
     return block + 1;
   }
 
-  __device__ __forceinline__ int after(int block, int block_width, const Pattern& pattern) const {
+  __device__ __forceinline__ int after(int block, int block_width, const Pattern& pattern) {
     if (pattern.blocks.bytes == nullptr) return block + 1;
     // The lanes look at 32 blocks at once, where Tile::next_block would wait for one load after another.
-    for (int first = block + 1;; first += kWarpThreads) {
-      const int own = first + threadIdx.x % kWarpThreads;
-      const uint32_t stops = __ballot_sync(
-          kAllLanes,
-          own >= blocks_ || pattern.live(tile().first_token, tile().columns.begin + own * block_width));
-      if (stops != 0) return first + __ffs(stops) - 1;
+    for (int first = block + 1;; first = surveyed_ + kWarpThreads) {
+      if (static_cast<uint32_t>(first - surveyed_) >= kWarpThreads) {
+        surveyed_ = first;
+        const int own = first + threadIdx.x % kWarpThreads;
+        stops_ = __ballot_sync(
+            kAllLanes,
+            own >= blocks_ || pattern.live(tile().first_token, tile().first_column(own, block_width)));
+      }
+      const uint32_t ahead = stops_ >> (first - surveyed_);
+      if (ahead != 0) return first + __ffs(ahead) - 1;
     }
   }
 
@@ -111,6 +118,7 @@ class TileReader {
     const typename Queue::Slot& slot = queue_.wait(at_);
     blocks_ = slot.tile.blocks;
     share_ = slot.share[share_index_];
+    surveyed_ = -kWarpThreads;
   }
 
   const Queue& queue_;
@@ -118,6 +126,8 @@ class TileReader {
   Cursor<Queue::kSlots> at_;
   int blocks_;
   Share share_;
+  int surveyed_;    // the first of 32 blocks
+  uint32_t stops_;  // a bit for each of them that is live, or past the end
 };
 
 }  // namespace attnbench::kernels::sm90

@@ -41,6 +41,22 @@ TEST_F(LargeCases, EveryVariantRunsSeveralTilesABlock) {
   EXPECT_EQ(result.exit_code, 0) << result.out;
 }
 
+TEST_F(LargeCases, EveryPortableTileHeightRunsIn32Bits) {
+  const ProgramResult result = run_attnbench(
+      "check --impls fused --heads 16 --kv-heads 8 --seq 500,1100,2200 --head-dim 40,104,256 --causal both "
+      "--dtypes f32,tf32 --pass fwd+bwd");
+  EXPECT_EQ(result.exit_code, 0) << result.out;
+}
+
+// Packed tiles of very unequal lengths are reordered, and sparse rows span more blocks than a warp surveys.
+TEST_F(LargeCases, PatternsRunSeveralTilesABlock) {
+  const ProgramResult result = run_attnbench(
+      "check --impls fused --heads 6 --seq 6000 --lengths none,0..1500 --block-mask none,0.3 --dropout "
+      "0,0.1,0.7 "
+      "--head-dim 64,128,256 --causal both --dtypes bf16 --pass fwd+bwd");
+  EXPECT_EQ(result.exit_code, 0) << result.out;
+}
+
 // Between them these reach each way of batching: strided, pointer arrays, stacked groups and misaligned
 // heads.
 TEST_F(LargeCases, NaiveRunsEveryDtypeLayoutAndGrouping) {

@@ -43,6 +43,26 @@ TEST(Dispatch, EveryCaseFitsAConsumerCard) {
   }
 }
 
+TEST(Dispatch, AnA100SumsDqInOneKernel) {
+  constexpr Card kA100{.capability = 80, .multiprocessors = 108, .shared_bytes = 163 * 1024};
+  for (const int head_dim : {64, 128}) {
+    EXPECT_EQ(plan(shape(2, 1000, head_dim), Pass::kBackward, kA100).variant,
+              "sm80/dqdkdv/d" + std::to_string(head_dim));
+  }
+}
+
+TEST(Dispatch, ThePortableTileIsTheTallestThatFillsTheCard) {
+  const auto variant = [](int64_t seq, const Card& card) {
+    attnbench_params params = shape(1, seq, 128);
+    params.dtype = ATTNBENCH_F32;
+    return plan(params, Pass::kForward, card).variant;
+  };
+  EXPECT_EQ(variant(4096, kHopper), "sm80/256x32/d128");
+  EXPECT_EQ(variant(2048, kHopper), "sm80/128x32/d128");
+  EXPECT_EQ(variant(1024, kHopper), "sm80/64x32/d128");
+  EXPECT_EQ(variant(4096, kConsumer), "sm80/128x32/d128");
+}
+
 TEST(Dispatch, TuringIsUnsupported) {
   EXPECT_THAT([] { plan(shape(1, 128, 64), Pass::kForward, kTuring); },
               ThrowsMessage<Unsupported>(HasSubstr("sm_75")));
@@ -87,9 +107,34 @@ TEST_F(HopperDispatch, DecodePacksHeadsAndSplitsKeysOnlyToFillTheCard) {
   attnbench_params params = shape(1, 1, 128);
   params.kv_heads = 4;
   params.seq_kv = 32768;
-  EXPECT_THAT(plan(params, Pass::kForward, kHopper).variant, StartsWith("decode/d128/pack4/split"));
+  EXPECT_THAT(plan(params, Pass::kForward, kHopper).variant, StartsWith("decode-slim/d128/pack4/split"));
   params.batch = 64;
   EXPECT_EQ(plan(params, Pass::kForward, kHopper).variant, "decode/d128/pack4");
+}
+
+TEST_F(HopperDispatch, AFewBlocksOfKeysAreNotSplitForWholeTiles) {
+  attnbench_params params = shape(1, 256, 128);
+  EXPECT_EQ(plan(params, Pass::kForward, kHopper).variant, "decode/d128");
+  params.seq_kv = 4096;
+  EXPECT_EQ(plan(params, Pass::kForward, kHopper).variant, "decode/d128/split2");
+}
+
+TEST_F(HopperDispatch, APatternTakesTheLeanestKernelThatKnowsIt) {
+  const int32_t start = 0;
+  const uint8_t block = 1;
+  attnbench_params params = shape(1, 4096, 128);
+  params.pattern.sequence_starts = &start;
+  params.pattern.sequences = 1;
+  EXPECT_EQ(plan(params, Pass::kForward, kHopper).variant, "packed/d128");
+  params.pattern.block_mask = &block;
+  EXPECT_EQ(plan(params, Pass::kForward, kHopper).variant, "pattern/d128");
+  for (const char* unfit : {"packed", "sparse", "pattern-dropout", "128x128"}) {
+    params.variant = unfit;
+    EXPECT_THROW(plan(params, Pass::kForward, kHopper), Unsupported) << unfit;
+  }
+  params.variant = nullptr;
+  params.pattern.dropout = 0.1;
+  EXPECT_EQ(plan(params, Pass::kForward, kHopper).variant, "pattern-dropout/d128");
 }
 
 TEST_F(HopperDispatch, TheTileFollowsTheWaves) {

@@ -49,6 +49,23 @@ def test_outputs_and_gradients(dtype, options):
     assert_right(*inputs(dtype), **options)
 
 
+@pytest.mark.parametrize(
+    ("q_size", "k_size", "v_size"), [(1e15, 1e-15, 1e-12), (1e-15, 1e15, 1e12), (3, 3, 1)]
+)
+@pytest.mark.parametrize("head_dim", [64, 128, 256])
+def test_f32_is_not_bound_to_the_range_of_f16(q_size, k_size, v_size, head_dim):
+    q, k, v = inputs(torch.float32, head_dim=head_dim)
+    assert_right(q * q_size, k * k_size, v * v_size, causal=True)
+
+
+def test_f32_rows_keep_their_precision_beside_much_larger_ones():
+    q, k, v = inputs(torch.float32, seq=200)
+    v = v * torch.logspace(-30, 30, 200, device="cuda")[:, None]
+    exact = oracle.attention(q, k, v, causal=True)
+    error = attnbench.attention(q, k, v, causal=True) - exact
+    assert (error.norm(dim=3) / exact.norm(dim=3)).max() < LIMITS[torch.float32]
+
+
 @pytest.mark.parametrize("head_dim", [3, 63, 72, 256])
 def test_any_head_dim(head_dim):
     assert_right(*inputs(head_dim=head_dim), causal=True)
