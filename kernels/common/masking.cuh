@@ -8,14 +8,15 @@
 namespace attnbench::kernels {
 
 // Hides, in one of the thread's two rows, the scores that `token` does not see or that lie outside `limit`.
-// The accumulator starts at `first_column`. A token that does not exist stands for the nearest one that does.
+// The accumulator starts at `first_column`. In a pattern, a token that does not exist stands for the
+// nearest one that does.
 //
 // Testing bits of a mask compiles to about one instruction an element; comparing columns takes three.
 template <bool kPatterned, int kCount>
 __device__ __forceinline__ void mask_row(float (&scores)[kCount], int half, const Pattern& pattern, int token,
                                          Range limit, int first_column, int lane) {
   constexpr int kWords = ceil_div(kCount / 2, 32);
-  const int row = clamped(token, 0, pattern.band.rows - 1);
+  const int row = kPatterned ? clamped(token, 0, pattern.band.rows - 1) : token;
   const Range columns = sight_of<kPatterned>(pattern).seen_by(row).within(limit).shifted(-first_column);
   uint32_t visible[kWords];
 #pragma unroll

@@ -38,6 +38,7 @@ __device__ __forceinline__ void store_whole(const ForwardParams& params, Shared&
     const int warp = 4 * seat.warpgroup + seat.warp;
     store_staged<T>(o, shared.o[warp], params.staged_o,
                     {0, tile.head, tile.first_token + kWarpRows * warp, tile.batch}, seat.lane);
+    if (params.out.lse == nullptr) return;  // finding the rows costs short tiles 1%
   }
 #pragma unroll
   for (int half = 0; half < 2; ++half) {
