@@ -34,6 +34,13 @@ __device__ __forceinline__ void copy_async(uint32_t to, const void* from, bool e
                : "memory");
 }
 
+// Hides how a pointer was made. The compiler would otherwise redo that arithmetic for each offset from it.
+template <typename T>
+__device__ __forceinline__ const T* opaque(const T* pointer) {
+  asm("" : "+l"(pointer));
+  return pointer;
+}
+
 // Waits for all of this thread's copies.
 __device__ __forceinline__ void wait_copies() {
   asm volatile("cp.async.wait_all;" ::: "memory");

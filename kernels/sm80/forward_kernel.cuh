@@ -39,7 +39,7 @@ class Forward {
       const TileRow row =
           params_.schedule.template row<true>(tile_, index / G::kWarpTokens, index % G::kWarpTokens);
       exists = row.exists;
-      return row_of<T>(params_.q, tile_.batch, row.head, row.token);
+      return ptx::opaque(row_of<T>(params_.q, tile_.batch, row.head, row.token) + G::Kept::own_column());
     });
     const auto load = [&](int, int block, int stage) {
       const int keys = params_.pattern.band.columns;

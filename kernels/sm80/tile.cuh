@@ -29,7 +29,10 @@ struct alignas(kSlabRowBytes) SharedTile {
     return ptx::shared_address(bytes) + offset(first_row, lane_row, first_chunk, lane_chunk);
   }
 
-  // By all kThreads of the block. source(row, exists) points at a row; the rest of the tile becomes zeros.
+  static __device__ __forceinline__ int own_column() { return threadIdx.x % 8 * kChunkColumns; }
+
+  // By all kThreads of the block. source(row, exists) points at a row's own_column(); the rest of the tile
+  // becomes zeros.
   template <int kThreads, typename Source>
   __device__ __forceinline__ void load(int columns, Source source) {
     constexpr int kRowsAPass = kThreads / 8;
@@ -39,7 +42,7 @@ struct alignas(kSlabRowBytes) SharedTile {
 #pragma unroll
     for (int first = 0; first < kRows; first += kRowsAPass) {
       bool exists = false;
-      const T* row = source(first + own_row, exists) + own_chunk * kChunkColumns;
+      const T* row = source(first + own_row, exists);
 #pragma unroll
       for (int chunk = 0; chunk < kChunks; chunk += 8) {
         ptx::copy_async(address(first, own_row, chunk, own_chunk), row + chunk * kChunkColumns,
@@ -52,11 +55,12 @@ struct alignas(kSlabRowBytes) SharedTile {
   template <int kThreads>
   __device__ __forceinline__ void load_tokens(const attnbench_tensor& tensor, int batch, int head,
                                               int first_token, int tokens, int columns) {
-    const T* next = row_of<T>(tensor, batch, head, first_token + static_cast<int>(threadIdx.x / 8));
+    const T* next =
+        row_of<T>(tensor, batch, head, first_token + static_cast<int>(threadIdx.x / 8)) + own_column();
     load<kThreads>(columns, [&](int row, bool& exists) {
       exists = Range{0, tokens}.holds(first_token + row);
-      const T* pointer = next;
-      next += kThreads / 8 * tensor.token_stride;
+      const T* pointer = ptx::opaque(next);
+      next = pointer + kThreads / 8 * tensor.token_stride;
       return pointer;
     });
   }
