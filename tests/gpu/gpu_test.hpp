@@ -16,11 +16,6 @@
 
 namespace attnbench {
 
-// compute-sanitizer makes launches wait and run slowly, and reports every fault, the intended ones too.
-inline bool under_sanitizer() {
-  return std::getenv("ATTNBENCH_SANITIZER") != nullptr;
-}
-
 class GpuTest : public testing::Test {
  protected:
   void SetUp() override {
@@ -39,11 +34,12 @@ class GpuTest : public testing::Test {
   std::optional<cuda::Gpu> gpu_;
 };
 
-// For tests that need the gate, fault on purpose or are large.
+// For tests that need the gate, fault on purpose, are large or start the program. compute-sanitizer makes
+// launches wait and run slowly, reports the intended faults too, and hangs when a test starts the program.
 class UnsanitizedGpuTest : public GpuTest {
  protected:
   void SetUp() override {
-    if (under_sanitizer()) GTEST_SKIP() << "cannot run under compute-sanitizer";
+    if (std::getenv("ATTNBENCH_SANITIZER") != nullptr) GTEST_SKIP() << "cannot run under compute-sanitizer";
     GpuTest::SetUp();
   }
 };

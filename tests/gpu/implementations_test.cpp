@@ -9,7 +9,7 @@
 namespace attnbench {
 namespace {
 
-using Implementations = GpuTest;
+using Implementations = UnsanitizedGpuTest;
 using LargeCases = UnsanitizedGpuTest;
 
 // Unlike `check`, this does not let `unsupported` pass.
@@ -22,9 +22,7 @@ nlohmann::json expect_all_ok(const std::string& flags) {
 }
 
 TEST_F(Implementations, PassTheEdgeCasesAndRandomShapes) {
-  const char* selection = under_sanitizer() ? "--small --random 20 --timeout 600" : "--random 100";
-  const ProgramResult result =
-      run_attnbench(fmt::format("check --impls naive,fused,fused:sm80 {}", selection));
+  const ProgramResult result = run_attnbench("check --impls naive,fused,fused:sm80 --random 100");
   EXPECT_EQ(result.exit_code, 0) << result.out;
 }
 
