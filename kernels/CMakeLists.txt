@@ -44,8 +44,8 @@ attnbench_library(
           api/arguments.cpp
           plan/tiling.cpp
           common/gradient_rows.cu
-          common/index_sequences.cu
           common/merge_splits.cu
+          common/row_index.cu
           sm80/backward_plan.cpp
           sm80/forward_plan.cpp
           sm90/backward_plan.cpp
@@ -67,9 +67,7 @@ if(sm80_sources)
   target_link_libraries(attnbench_fused PUBLIC attnbench_sm80_kernels)
 endif()
 
-if(sm90_sources)
-  attnbench_library(attnbench_sm90_kernels SOURCES ${sm90_sources} LIBRARIES CUDA::cudart_static)
-  compile_for(attnbench_sm90_kernels -gencode=arch=compute_90a,code=sm_90a)
-  attnbench_check_ptxas(attnbench_sm90_kernels)
-  target_link_libraries(attnbench_fused PUBLIC attnbench_sm90_kernels)
-endif()
+attnbench_library(attnbench_sm90_kernels SOURCES sm90/bounded_keys.cu ${sm90_sources} LIBRARIES CUDA::cudart_static)
+compile_for(attnbench_sm90_kernels -gencode=arch=compute_90a,code=sm_90a)
+attnbench_check_ptxas(attnbench_sm90_kernels)
+target_link_libraries(attnbench_fused PUBLIC attnbench_sm90_kernels)

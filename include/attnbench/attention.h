@@ -20,7 +20,7 @@ typedef struct attnbench_params {
   int64_t kv_heads; /* divides heads; query head h reads KV head h / (heads / kv_heads) */
   int64_t seq;
   int64_t seq_kv;
-  int64_t head_dim;      /* a multiple of 8, up to 256 */
+  int64_t head_dim;      /* a multiple of 8, up to 256, as is options->v_head_dim */
   int64_t window;        /* a query sees keys less than this far from its diagonal; 0 is no limit */
   int32_t dtype;         /* attnbench_dtype */
   int32_t causal;        /* non-zero hides the keys past the diagonal */
@@ -31,8 +31,8 @@ typedef struct attnbench_params {
 
   attnbench_tensor q; /* [batch, heads, seq, head_dim] */
   attnbench_tensor k; /* [batch, kv_heads, seq_kv, head_dim] */
-  attnbench_tensor v; /* as k */
-  attnbench_tensor o; /* as q; the forward pass writes it and the backward pass reads it */
+  attnbench_tensor v; /* as k, but for options->v_head_dim */
+  attnbench_tensor o; /* as q, likewise; the forward pass writes it and the backward pass reads it */
   float* lse;         /* dense [batch, heads, seq] log-sum-exp, used like o; may be NULL for inference */
 
   attnbench_tensor d_o; /* backward only: the output's gradient, and the three results */

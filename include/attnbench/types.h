@@ -63,7 +63,19 @@ typedef struct attnbench_options {
   double softcap;
   /* [heads] logits, in device memory. Each joins the softmax of its query head as it is, and has no value. */
   const float* sinks;
-  float* d_sinks; /* their gradient, which the backward pass writes */
+  float* d_sinks; /* their gradient, which the backward pass writes; the kernel API also takes NULL */
+
+  /* The rest are device memory, and only the kernel API has them. */
+
+  /* [batch] each, for padded batches and static caches; either may be NULL. Keys before kv_starts, and from
+   * kv_lengths on, are hidden and never read. A bottom-right diagonal ends at the last visible key, and
+   * chunks count from the first. Not for packed sequences. */
+  const int32_t* kv_starts;
+  const int32_t* kv_lengths;
+  /* Stands for pattern.dropout_seed, so that a CUDA graph can replay with another. */
+  const uint64_t* dropout_seed;
+  /* The gradient of lse, laid out like it, which the backward pass takes in beside d_o. */
+  const float* d_lse;
 } attnbench_options;
 
 /* Element (b, h, t, c) is data[b * batch_stride + h * head_stride + t * token_stride + c].

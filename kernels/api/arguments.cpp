@@ -20,6 +20,18 @@ void check_size(const std::string& name, int64_t value) {
   if (value > kMaxLength) throw Unsupported(name + " " + std::to_string(value) + " is above 2^29");
 }
 
+void check_channels(const std::string& name, int64_t channels) {
+  check_size(name, channels);
+  if (channels % 8 != 0 || channels > kMaxHeadDim) {
+    throw Unsupported(name + " " + std::to_string(channels) + " is not a multiple of 8 up to 256");
+  }
+}
+
+// With room for the kernels' factor of log2(e).
+bool is_positive_float(double value) {
+  return value > 0 && std::isnormal(static_cast<float>(2 * value));
+}
+
 void check_struct_sizes(const attnbench_params* params) {
   if (params == nullptr) throw std::invalid_argument("params is null");
   if (params->struct_bytes < kFirstParamsBytes) {
@@ -45,8 +57,13 @@ void check_options(const Problem& problem) {
                                 std::to_string(static_cast<int>(problem.causal_align)));
   }
   if (problem.window < 0) throw std::invalid_argument("window must not be negative");
-  if (problem.scale != 0 && (problem.scale < 0 || !std::isnormal(static_cast<float>(2 * problem.scale)))) {
+  if (problem.chunk < 0) throw std::invalid_argument("chunk must not be negative");
+  if (problem.scale != 0 && !is_positive_float(problem.scale)) {
     throw std::invalid_argument("scale must be a positive number within fp32's range");
+  }
+  if (problem.softcap != 0 &&
+      !(is_positive_float(problem.softcap) && is_positive_float(problem.softmax_scale() / problem.softcap))) {
+    throw std::invalid_argument("softcap, and scale / softcap, must be positive numbers within fp32's range");
   }
   if (std::isnan(problem.dropout) || problem.dropout < 0 || problem.dropout >= 1) {
     throw std::invalid_argument("dropout must be at least 0 and below 1");
@@ -62,6 +79,9 @@ void check_sequences(const Problem& problem) {
     return;
   }
   check_size("sequences", problem.sequences);
+  if (problem.kv_starts != nullptr || problem.kv_lengths != nullptr) {
+    throw std::invalid_argument("packed sequences cannot have kv_starts or kv_lengths");
+  }
   if (problem.kv_sequence_starts == nullptr && problem.seq != problem.seq_kv) {
     throw std::invalid_argument("packed sequences need seq equal to seq_kv, or kv_sequence_starts");
   }
@@ -90,6 +110,8 @@ void check_tensor(const std::string& name, const TensorView& view) {
 Problem read_problem(const attnbench_params* params) {
   check_struct_sizes(params);
   const Problem problem = from_abi(*params);
+  check_channels("head_dim", problem.head_dim);
+  check_channels("v_head_dim", problem.value_dim());
   check_options(problem);
   check_sequences(problem);
   check_size("batch", problem.batch);
@@ -97,13 +119,9 @@ Problem read_problem(const attnbench_params* params) {
   check_size("kv_heads", problem.kv_heads);
   check_size("seq", problem.seq);
   check_size("seq_kv", problem.seq_kv);
-  check_size("head_dim", problem.head_dim);
   if (problem.heads % problem.kv_heads != 0) {
     throw std::invalid_argument("heads " + std::to_string(problem.heads) + " is not a multiple of kv_heads " +
                                 std::to_string(problem.kv_heads));
-  }
-  if (problem.head_dim % 8 != 0 || problem.head_dim > kMaxHeadDim) {
-    throw Unsupported("head_dim " + std::to_string(problem.head_dim) + " is not a multiple of 8 up to 256");
   }
   // Kernels count tiles, of 16 rows or more, in an int.
   const int64_t tiles_a_head = ceil_div<int64_t>(std::max(problem.seq, problem.seq_kv), kWarpRows);

@@ -36,6 +36,8 @@ struct PrepareParams {
   TensorView o;
   attnbench_tensor d_o;
   const float* lse;
+  const float* d_lse;  // these two may be null
+  const float* sinks;
   RowStatistics statistics;
   float keep_probability;
   float4* zeroed;
@@ -69,10 +71,15 @@ __device__ __forceinline__ void prepare_row(const PrepareParams& params, const C
   }
   delta = sum_across<kRowLanes>(delta);
   if (threadIdx.x % kRowLanes != 0) return;
+  // A sink may be switched off by a huge negative logit, which is then the log-sum-exp of a row without keys.
+  const bool idle_sink =
+      lse <= -kLargestLse && params.sinks != nullptr && lse <= params.sinks[rows.head] * (1 - 0x1p-20F);
+  const bool has_keys = lse != -kInfinity && !idle_sink;
+  if (has_keys && params.d_lse != nullptr) delta -= params.d_lse[rows.head_index * params.o.tokens + token];
   const int64_t row = params.statistics.row(rows.head_index, token);
   const float lse_log2 = fabsf(lse) < kLargestLse ? lse * kLog2E : __builtin_nanf("");
   params.statistics.delta[row] = delta * params.keep_probability;
-  params.statistics.lse_log2[row] = lse == -kInfinity ? kInfinity : lse_log2;
+  params.statistics.lse_log2[row] = has_keys ? lse_log2 : kInfinity;
 }
 
 template <typename T>
@@ -127,6 +134,40 @@ __global__ void __launch_bounds__(kThreads) finish_kernel(const __grid_constant_
   }
 }
 
+constexpr int kSinkThreads = 1024;
+
+struct SinkParams {
+  RowStatistics statistics;
+  const float* sinks;
+  float* d_sinks;
+  int64_t rows_a_head;  // in the whole batch, with the padding
+  float dropout_scale;
+};
+
+// A CTA takes one head. A sink is a key whose dP is zero.
+__global__ void __launch_bounds__(kSinkThreads)
+    sink_gradient_kernel(const __grid_constant__ SinkParams params) {
+  __shared__ float warp_sums[kSinkThreads / kWarpThreads];
+  const RowStatistics& statistics = params.statistics;
+  const float sink_log2 = params.sinks[blockIdx.x] * kLog2E;
+  float sum = 0.F;
+#pragma unroll 4
+  for (int64_t i = 4 * threadIdx.x; i < params.rows_a_head; i += 4 * kSinkThreads) {
+    const int64_t batch = i / statistics.padded_seq;
+    const int64_t row = i + (batch * (gridDim.x - 1) + blockIdx.x) * statistics.padded_seq;
+    const auto lse_log2 = *reinterpret_cast<const Vector<float>*>(statistics.lse_log2 + row);
+    const auto delta = *reinterpret_cast<const Vector<float>*>(statistics.delta + row);
+#pragma unroll
+    for (int j = 0; j < 4; ++j) sum -= ptx::exp2(sink_log2 - lse_log2.element[j]) * delta.element[j];
+  }
+  sum = sum_across<kWarpThreads>(sum);
+  if (threadIdx.x % kWarpThreads == 0) warp_sums[threadIdx.x / kWarpThreads] = sum;
+  __syncthreads();
+  if (threadIdx.x >= kWarpThreads) return;
+  sum = sum_across<kWarpThreads>(warp_sums[threadIdx.x]);
+  if (threadIdx.x == 0) params.d_sinks[blockIdx.x] = sum * params.dropout_scale;
+}
+
 int checked_ctas(int64_t ctas) {
   if (ctas > INT32_MAX) throw Unsupported("batch x heads is too large for the backward pass");
   return static_cast<int>(ctas);
@@ -143,6 +184,8 @@ void prepare_rows(const Problem& problem, const RowStatistics& statistics, std::
   const PrepareParams params{problem.o,
                              problem.d_o.tensor,
                              problem.lse,
+                             problem.d_lse,
+                             static_cast<const float*>(problem.sink_logits.tensor.data),
                              statistics,
                              1 / pattern_of(problem).dropout.scale<float>(),
                              reinterpret_cast<float4*>(zeroed),
@@ -150,6 +193,14 @@ void prepare_rows(const Problem& problem, const RowStatistics& statistics, std::
                              round_up<int64_t>(ceil_div(vectors, ctas), kWarpThreads)};
   const auto kernel = with_storage_type(problem.dtype, []<typename T>(T) { return &prepare_kernel<T>; });
   launch({reinterpret_cast<const void*>(kernel), checked_ctas(ctas), kThreads, 0, early}, &params, stream);
+}
+
+void sum_sink_gradients(const Problem& problem, const RowStatistics& statistics, cudaStream_t stream) {
+  const SinkParams params{statistics, static_cast<const float*>(problem.sink_logits.tensor.data),
+                          static_cast<float*>(problem.d_sinks.tensor.data),
+                          problem.batch * statistics.padded_seq, pattern_of(problem).dropout.scale<float>()};
+  launch({reinterpret_cast<const void*>(sink_gradient_kernel), static_cast<int>(problem.heads), kSinkThreads},
+         &params, stream);
 }
 
 void finish_sums(const std::vector<SumsToFinish>& jobs, bool hopper, cudaStream_t stream) {

@@ -34,11 +34,12 @@ __global__ void merge_kernel(const MergeParams merge) {
   T* out =
       row_of<T>(params.o, head_index / params.heads, head_index % params.heads, row % params.seq) + column;
   const float2* states = reinterpret_cast<const float2*>(params.split_state) + int64_t{row} * params.splits;
-  const float* values = params.split_o + int64_t{row} * params.splits * params.head_dim + column;
+  const float* values = params.split_o + int64_t{row} * params.splits * params.value_dim + column;
   ptx::wait_for_prerequisite();
 
-  float reference = -kInfinity;
-  float sum = 0.F;
+  const bool sinks = params.sinks != nullptr;
+  float reference = sinks ? params.sinks[head_index % params.heads] * params.sink_to_score : -kInfinity;
+  float sum = sinks ? 1.F : 0.F;
   float total[kColumns] = {};
   for (int first = 0; first < params.splits; first += kBatch) {
     float2 state[kBatch];
@@ -48,19 +49,19 @@ __global__ void merge_kernel(const MergeParams merge) {
     for (int i = 0; i < kBatch; ++i) {
       const bool exists = first + i < params.splits;
       state[i] = exists ? __ldcg(states + first + i) : float2{-kInfinity, 0.F};
-      if (exists) value[i] = load_past_l1<kColumns>(values + (first + i) * params.head_dim);
+      if (exists) value[i] = load_past_l1<kColumns>(values + (first + i) * params.value_dim);
     }
 #pragma unroll
     for (int i = 0; i < kBatch; ++i) raised = fmaxf(raised, state[i].x);
     const float shift = raised == -kInfinity ? 0.F : raised;
-    const float correction = ptx::exp2((reference - shift) * params.scale_log2);
+    const float correction = ptx::exp2((reference - shift) * params.scale.log2);
     reference = raised;
     sum *= correction;
 #pragma unroll
     for (float& element : total) element *= correction;
 #pragma unroll
     for (int i = 0; i < kBatch; ++i) {
-      const float weight = ptx::exp2((state[i].x - shift) * params.scale_log2);
+      const float weight = ptx::exp2((state[i].x - shift) * params.scale.log2);
       sum += weight * state[i].y;
 #pragma unroll
       for (int j = 0; j < kColumns; ++j) total[j] += weight * value[i].element[j];
@@ -70,7 +71,7 @@ __global__ void merge_kernel(const MergeParams merge) {
 #pragma unroll
   for (int j = 0; j < kColumns; ++j) merged.element[j] = T(total[j] * normaliser(sum));
   *reinterpret_cast<Vector<T, kColumns>*>(out) = merged;
-  if (params.lse != nullptr && column == 0) params.lse[row] = log_sum_exp(reference, sum, params.scale_log2);
+  if (params.lse != nullptr && column == 0) params.lse[row] = log_sum_exp(reference, sum, params.scale.log2);
 }
 
 }  // namespace
@@ -83,7 +84,7 @@ void merge_splits(const Problem& problem, const ForwardOutput& out, bool early, 
     return wide ? &merge_kernel<T, kFewSplits, 4> : &merge_kernel<T, 16, 1>;
   });
   const MergeParams params{out, static_cast<int>(problem.query_rows()),
-                           Divisor(problem.head_dim / (wide ? 4 : 1))};
+                           Divisor(problem.value_dim() / (wide ? 4 : 1))};
   launch({.entry = reinterpret_cast<const void*>(kernel),
           .ctas = ceil_div(params.rows * params.row_threads.value(), kThreads),
           .threads = kThreads,

@@ -1,12 +1,22 @@
-// The element-wise steps on a warp's accumulator: masks, the running softmax, and its gradient.
+// The element-wise steps on a warp's accumulator: the softcap, masks, the running softmax, and its gradient.
 #pragma once
 
 #include "common/element.cuh"
 #include "geometry/fragment.hpp"
 #include "geometry/pattern.hpp"
+#include "geometry/score_scale.hpp"
 #include "ptx/warp.cuh"
 
 namespace attnbench::kernels {
+
+// Turns products into capped scores. T is the element type: the hardware's tanh is too coarse for 32 bits.
+template <typename T, int kCount>
+__device__ __forceinline__ void cap_scores(float (&scores)[kCount], ScoreScale scale) {
+#pragma unroll
+  for (float& score : scores) {
+    score = sizeof(T) == 2 ? ptx::tanh(score * scale.before_tanh) : tanhf(score * scale.before_tanh);
+  }
+}
 
 // Hides, in one of the thread's two rows, the scores that `token` does not see or that lie outside `limit`.
 // The accumulator starts at `first_column`.
@@ -68,8 +78,7 @@ struct OnlineSoftmax {
 
   // Raises the reference to the block's maximum, and `weigh` with it. What was accumulated before must be
   // multiplied by `correction`. Returns whether the warp's biases will serve later blocks too, which they do
-  // not
-  // until every thread has seen a key. T is the element type.
+  // not until every thread has seen a key. T is the element type.
   template <typename T, int kCount>
   __device__ __forceinline__ bool raise(float (&scores)[kCount], Weigher& weigh, float (&correction)[2]) {
     const float scale_log2 = weigh.scale_log2;
@@ -122,6 +131,16 @@ struct OnlineSoftmax {
   __device__ __forceinline__ void finish() {
     sum[0] = sum_across<4>(sum[0]);
     sum[1] = sum_across<4>(sum[1]);
+  }
+
+  // Adds a score that has no value to a finished row. Returns what O must be multiplied by.
+  __device__ __forceinline__ float add_sink(int half, float score, float scale_log2) {
+    const float raised = fmaxf(reference[half], score);
+    const float shift = raised == -kInfinity ? 0.F : raised;
+    const float correction = ptx::exp2((reference[half] - shift) * scale_log2);
+    reference[half] = raised;
+    sum[half] = fmaf(sum[half], correction, ptx::exp2((score - shift) * scale_log2));
+    return correction;
   }
 };
 
@@ -232,6 +251,25 @@ __device__ __forceinline__ void dp_to_ds(float (&dp)[kCount], float (&p)[kCount]
     p[i] = kept[i] ? p[i] : 0.F;
     dp[i] = fmaf(p[i], dp[i], -offset);
   }
+}
+
+// The derivative of tanh, from its value. A hidden score of -inf gives 0.
+__device__ __forceinline__ float cap_slope(float capped) {
+  return __saturatef(fmaf(-capped, capped, 1.F));
+}
+
+// Both steps under a softcap, with or without `kept`. The slope needs the capped scores, which `p` holds at
+// first, so making P any sooner would take a third accumulator.
+template <int kCount, typename Statistic, typename... Kept>
+__device__ __forceinline__ void capped_dp_to_ds(float (&dp)[kCount], float (&p)[kCount], float scale_log2,
+                                                Statistic lse_log2, Statistic delta, Kept... kept) {
+  float slope[kCount];
+#pragma unroll
+  for (int i = 0; i < kCount; ++i) slope[i] = cap_slope(p[i]);
+  scores_to_probabilities(p, scale_log2, lse_log2);
+  dp_to_ds(dp, p, delta, kept...);
+#pragma unroll
+  for (int i = 0; i < kCount; ++i) dp[i] *= slope[i];
 }
 
 }  // namespace attnbench::kernels

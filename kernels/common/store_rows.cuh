@@ -93,6 +93,22 @@ __device__ __forceinline__ void store_part(const float (&values)[kCount], const 
   }
 }
 
+// Turns a finished softmax's accumulator into O. The sinks join `softmax` here; head_of(half) is a row's
+// head.
+template <int kCount, typename HeadOf>
+__device__ __forceinline__ void normalise(float (&o)[kCount], OnlineSoftmax& softmax,
+                                          const ForwardOutput& out, float boost, HeadOf head_of) {
+  float factor[2] = {boost, boost};
+  if (out.sinks != nullptr) {
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      factor[half] *=
+          softmax.add_sink(half, __ldg(out.sinks + head_of(half)) * out.sink_to_score, out.scale.log2);
+    }
+  }
+  scale_rows(o, {factor[0] * normaliser(softmax.sum[0]), factor[1] * normaliser(softmax.sum[1])});
+}
+
 __device__ __forceinline__ int64_t dense_index(const ForwardOutput& out, const Tile& tile, TileRow row) {
   return (int64_t{tile.batch} * out.heads + row.head) * out.seq + row.token;
 }
@@ -101,7 +117,7 @@ __device__ __forceinline__ void store_lse(const ForwardOutput& out, const Tile& 
                                           const OnlineSoftmax& softmax, int half, int lane) {
   if (out.lse == nullptr || !row.exists || lane % 4 != 0) return;
   out.lse[dense_index(out, tile, row)] =
-      log_sum_exp(softmax.reference[half], softmax.sum[half], out.scale_log2);
+      log_sum_exp(softmax.reference[half], softmax.sum[half], out.scale.log2);
 }
 
 // Returns where the split's row of O goes.
@@ -111,7 +127,7 @@ __device__ __forceinline__ float* store_split_state(const ForwardOutput& out, co
   if (row.exists && lane % 4 == 0) {
     reinterpret_cast<float2*>(out.split_state)[index] = {softmax.reference[half], softmax.sum[half]};
   }
-  return out.split_o + index * out.head_dim;
+  return out.split_o + index * out.value_dim;
 }
 
 }  // namespace attnbench::kernels

@@ -1,6 +1,7 @@
 // The layout of the backward pass's scratch arrays, and what a backward kernel of any family is told.
 #pragma once
 
+#include "geometry/score_scale.hpp"
 #include "geometry/tile_schedule.hpp"
 
 namespace attnbench::kernels {
@@ -16,7 +17,7 @@ ATTNBENCH_HOST_DEVICE int statistic_place(int token) {
 // Two numbers a query, as [batch * heads, padded_seq].
 struct RowStatistics {
   float* lse_log2;  // +inf, which makes P zero, for padding and rows without keys
-  float* delta;     // the sum of dO * O, over dropout's factor on kept weights
+  float* delta;     // the sum of dO * O less d_lse, over dropout's factor on kept weights
   int padded_seq;
 
   [[nodiscard]] ATTNBENCH_HOST_DEVICE int64_t row(int head_index, int token) const {
@@ -51,6 +52,7 @@ ATTNBENCH_HOST_DEVICE int piece_offset(int lane, int i, int run = 4) {
 struct Gradient {
   attnbench_tensor tensor;
   GradientSums sums;
+  int channels;
 };
 
 // A CTA keeps rows of two tensors resident and streams rows of the other two past them. The pair that makes
@@ -69,12 +71,11 @@ struct BackwardWork {
   int heads;
   int kv_heads;
   int query_heads;  // streamed past each tile; 1 with queries resident
-  int head_dim;
   // What the gradients are multiplied by at the end: dropout's factor on kept weights, with the scale or
   // without.
   float dq_dk_factor;
   float dv_factor;
-  float scale_log2;
+  ScoreScale scale;
 
   template <bool kKeysResident>
   [[nodiscard]] static ATTNBENCH_HOST_DEVICE int resident_head(const Tile& tile) {

@@ -31,7 +31,19 @@ class Dropout {
   constexpr Dropout(double probability, uint64_t seed)
       : threshold_(probability > 0 ? clamped(static_cast<uint32_t>(probability * 0x1p17 + 1) / 2, 1U, 0xFFFFU)
                                    : 0),
-        key_(philox(static_cast<uint32_t>(seed), static_cast<uint32_t>(seed >> 32), 0).word[0]) {}
+        key_(key_of(seed)) {}
+
+  static ATTNBENCH_HOST_DEVICE uint32_t key_of(uint64_t seed) {
+    return philox(static_cast<uint32_t>(seed), static_cast<uint32_t>(seed >> 32), 0).word[0];
+  }
+
+  [[nodiscard]] ATTNBENCH_HOST_DEVICE uint32_t key() const { return key_; }
+
+  [[nodiscard]] ATTNBENCH_HOST_DEVICE Dropout with_key(uint32_t key) const {
+    Dropout other = *this;
+    other.key_ = key;
+    return other;
+  }
 
   [[nodiscard]] ATTNBENCH_HOST_DEVICE bool active() const { return threshold_ != 0; }
 

@@ -1,8 +1,9 @@
-// A band narrowed by packed sequences and by masks in memory.
+// A band narrowed by segments and by masks in memory.
 #pragma once
 
 #include "geometry/band.hpp"
 #include "geometry/dropout.hpp"
+#include "geometry/segments.hpp"
 #include "problem/problem.hpp"
 
 namespace attnbench::kernels {
@@ -10,12 +11,14 @@ namespace attnbench::kernels {
 inline constexpr int kMaskBlock = ATTNBENCH_MASK_BLOCK;
 
 // What costs time in a kernel's loop even when it is off, so that a kernel is compiled for a set of these.
-// Bands and packed sequences cost nothing there, and every kernel has them.
+// Bands and segments cost nothing there, and every kernel has them.
 inline constexpr unsigned kBlockMask = 1;
 inline constexpr unsigned kPairMask = 2;
 inline constexpr unsigned kDropout = 4;
+inline constexpr unsigned kSoftcap = 8;  // only in the backward pass
 inline constexpr unsigned kEveryMask = kBlockMask | kPairMask;
-inline constexpr unsigned kEveryFeature = kEveryMask | kDropout;
+inline constexpr unsigned kEveryPattern = kEveryMask | kDropout;
+inline constexpr unsigned kEveryFeature = kEveryPattern | kSoftcap;
 
 // Bytes that say what is visible; all is if `bytes` is null.
 struct ByteMask {
@@ -29,43 +32,31 @@ struct ByteMask {
   [[nodiscard]] constexpr ByteMask transposed() const { return {bytes, column_stride, row_stride}; }
 };
 
-// Packed ("varlen") sequences: `count` + 1 offsets of their rows, and of their columns.
-struct Sequences {
-  const int32_t* row_starts;  // null unless packed
-  const int32_t* column_starts;
-  int count;
-  bool top_left;
-
-  // The columns of its own sequence that a row sees, when each sequence has the band around a diagonal of
-  // its own. A row before the first sequence, or after the last, sees none. Neither end falls from one row to
-  // the next.
-  [[nodiscard]] ATTNBENCH_HOST_DEVICE Range search(const Band& band, int row) const {
-    int own = 0;
-    for (int past = count; past - own > 1;) {
-      const int middle = (own + past) / 2;
-      (row_starts[middle] <= row ? own : past) = middle;
-    }
-    const int first = clamped(column_starts[own], 0, band.columns);
-    const int end = clamped(column_starts[own + 1], first, band.columns);
-    if (row < row_starts[own]) return {first, first};
-    if (row >= row_starts[own + 1]) return {end, end};
-    const int shift =
-        top_left ? first - row_starts[own] : (end - band.columns) - (row_starts[own + 1] - band.rows);
-    return {clamped(row + band.low + shift, first, end), clamped(row + band.high + shift, first, end)};
-  }
-};
-
 // What each row sees. A packed batch is one long sequence in which every row has a range of its own, so its
 // tiles have any shape, may span several sequences, and hold no padding.
 //
 // Rows that are asked about together must lie in one row of the block mask.
 struct Pattern {
   Band band;
-  Sequences sequences;
-  const Range* ranges;  // Sequences::search for each row, which index_sequences fills in; null unless packed
+  Segments segments;
+  const Range* ranges;  // Segments::search for each row, which RowIndex fills in; null without segments
+  int ranges_an_entry;  // 0 if the batch's entries share them
   ByteMask blocks;
   ByteMask pairs;
   Dropout dropout;
+  const uint64_t* device_seed;  // may be null
+
+  // What a kernel must give `dropout` before it draws.
+  [[nodiscard]] ATTNBENCH_HOST_DEVICE uint32_t dropout_key() const {
+    return device_seed != nullptr ? Dropout::key_of(*device_seed) : dropout.key();
+  }
+
+  // What the questions below must be put to.
+  [[nodiscard]] ATTNBENCH_HOST_DEVICE Pattern of_entry(int batch) const {
+    Pattern own = *this;
+    if (ranges != nullptr) own.ranges += int64_t{batch} * ranges_an_entry;
+    return own;
+  }
 
   // Without the masks. A row that does not exist sees anything.
   [[nodiscard]] ATTNBENCH_HOST_DEVICE Range seen_by(int row) const {
@@ -92,16 +83,10 @@ struct Pattern {
     return blocks.shows(row / kMaskBlock, column / kMaskBlock);
   }
 
-  [[nodiscard]] ATTNBENCH_HOST_DEVICE bool packed() const { return sequences.row_starts != nullptr; }
-
   // Without its `ranges`.
   [[nodiscard]] constexpr Pattern transposed() const {
-    return {band.transposed(),
-            {sequences.column_starts, sequences.row_starts, sequences.count, sequences.top_left},
-            nullptr,
-            blocks.transposed(),
-            pairs.transposed(),
-            dropout};
+    return {band.transposed(),   segments.transposed(), nullptr, 0,
+            blocks.transposed(), pairs.transposed(),    dropout, device_seed};
   }
 
   [[nodiscard]] constexpr unsigned features() const {
@@ -130,12 +115,19 @@ constexpr Pattern pattern_of(const Problem& problem) {
   const int32_t* key_starts =
       problem.kv_sequence_starts != nullptr ? problem.kv_sequence_starts : problem.sequence_starts;
   return {band,
-          {problem.sequence_starts, key_starts, static_cast<int>(problem.sequences),
-           problem.causal_align == CausalAlign::kTopLeft},
+          {.row_starts = problem.sequence_starts,
+           .column_starts = key_starts,
+           .bounds = {problem.kv_starts, problem.kv_lengths},
+           .sequences = static_cast<int>(larger<int64_t>(problem.sequences, 1)),
+           .chunk = static_cast<int>(smaller<int64_t>(problem.chunk, kMaxLength)),
+           .top_left = problem.causal_align == CausalAlign::kTopLeft,
+           .rows_are_keys = false},
           nullptr,
+          0,
           {problem.block_mask, ceil_div(band.columns, kMaskBlock), 1},
           {problem.mask, band.columns, 1},
-          Dropout(problem.dropout, problem.dropout_seed)};
+          Dropout(problem.dropout, problem.dropout_seed),
+          problem.device_dropout_seed};
 }
 
 }  // namespace attnbench::kernels

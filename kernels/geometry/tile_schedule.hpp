@@ -21,7 +21,6 @@ struct alignas(16) Tile {
   }
 
   // The first live block after `block`, or `blocks`. The first and the last are always live.
-
   [[nodiscard]] ATTNBENCH_HOST_DEVICE int next_block(int block, int block_width,
                                                      const Pattern& pattern) const {
     ++block;
@@ -87,7 +86,7 @@ struct TileSchedule {
     result.first_token = first_token_of_rank(rank);
     result.split = splits.remainder(index);
 
-    Range seen = pattern.seen_by_any(tokens(result.first_token, tile_tokens));
+    Range seen = pattern.of_entry(result.batch).seen_by_any(tokens(result.first_token, tile_tokens));
     if (!seen.empty()) seen.begin &= column_mask;
     const int all_blocks = ceil_div(seen.size(), block_width);
     const int each = splits.quotient(all_blocks);
@@ -105,10 +104,11 @@ struct TileSchedule {
                                                   const Pattern& pattern) const {
     const Range own = tokens(first_token(of, group), group_tokens);
     if (own.empty()) return {};
+    const Pattern entry = pattern.of_entry(of.batch);
     const Range blocks =
-        blocks_touching(pattern.seen_by_any(own).within(of.columns), of.columns.begin, block_width);
+        blocks_touching(entry.seen_by_any(own).within(of.columns), of.columns.begin, block_width);
     return {blocks.empty() ? Range{0, 1} : blocks,
-            blocks_inside(pattern.seen_by_all(own).within(of.columns), of.columns.begin, block_width)};
+            blocks_inside(entry.seen_by_all(own).within(of.columns), of.columns.begin, block_width)};
   }
 
   [[nodiscard]] ATTNBENCH_HOST_DEVICE Range tokens_of_rank(int rank) const {

@@ -87,11 +87,11 @@ struct RowShare {
     Range sequence{0, pattern.band.columns};
     if constexpr (kPatterned) {
       head_index = row / shape.per_matrix;
-      if (pattern.packed()) {
+      if (pattern.segments.packed()) {
         const int64_t entry = head_index / shape.heads;
-        const int32_t* starts = pattern.sequences.row_starts + entry % pattern.sequences.count;
+        const int32_t* starts = pattern.segments.row_starts + entry % pattern.segments.sequences;
         sequence = {starts[0], starts[1]};
-        head_index = entry / pattern.sequences.count * shape.heads + head_index % shape.heads;
+        head_index = entry / pattern.segments.sequences * shape.heads + head_index % shape.heads;
         origin = sequence.begin;
         token += origin;
         if (token >= sequence.end) sequence = {0, 0};
@@ -319,7 +319,7 @@ cudaError_t launch_over_rows(const Problem& problem, const ScoreRows& shape, Lau
     };
     const int64_t threads = ceil_div<int64_t>(shape.row_stride, kHeld * Vector<T>::kSize);
     if (problem.softcap != 0 || problem.sinks) return launch_as(Form<128, true, true>{});
-    if (options.pattern.packed() || options.pattern.features() != 0 || problem.chunk != 0)
+    if (options.pattern.segments.packed() || options.pattern.features() != 0 || problem.chunk != 0)
       return threads <= 32 ? launch_as(Form<32, true>{}) : launch_as(Form<128, true>{});
     if (threads <= 8) return launch_as(Form<8, false>{});
     if (threads <= 32) return launch_as(Form<32, false>{});

@@ -105,25 +105,26 @@ TileParts choose_parts(const Problem& problem, const BackwardTiles& tiles, bool 
   return best;
 }
 
-BackwardPass::BackwardPass(const Problem& problem, const std::vector<BackwardTiles>& kernels, bool hopper)
+BackwardPass::BackwardPass(const Problem& problem, const std::vector<BackwardTiles>& kernels, bool hopper,
+                           WorkspaceLayout& layout)
     : problem_(problem), hopper_(hopper) {
-  for (const BackwardTiles& tiles : kernels) add_step(tiles, hopper && kernels.size() > 1);
+  for (const BackwardTiles& tiles : kernels) add_step(tiles, hopper && kernels.size() > 1, layout);
   const int64_t rows = problem.batch * problem.heads * padded_tokens(problem.q);
-  lse_log2_ = layout_.add<float>(rows);
-  delta_ = layout_.add<float>(rows);
+  lse_log2_ = layout.add<float>(rows);
+  delta_ = layout.add<float>(rows);
   const auto place_sums = [&](bool added) {
     for (size_t i = 0; i < sums_.size(); ++i) {
       if (sums_[i].added == added)
-        sums_[i].offset = layout_.add<float>(sums_[i].copies * copy_floats(*gradients()[i]));
+        sums_[i].offset = layout.add<float>(sums_[i].copies * copy_floats(*gradients()[i]));
     }
   };
   place_sums(false);
-  zeroed_ = layout_.add<unsigned>(kTileCounters);
+  zeroed_ = layout.add<unsigned>(kTileCounters);
   place_sums(true);
-  zeroed_bytes_ = layout_.bytes() - zeroed_;
+  zeroed_bytes_ = layout.bytes() - zeroed_;
 }
 
-void BackwardPass::add_step(const BackwardTiles& tiles, bool overlapped) {
+void BackwardPass::add_step(const BackwardTiles& tiles, bool overlapped, WorkspaceLayout& layout) {
   const Pattern pattern = oriented(problem_, tiles);
   const TileParts parts = choose_parts(problem_, tiles, overlapped);
   most_parts_ = std::max(most_parts_, parts.count());
@@ -136,7 +137,7 @@ void BackwardPass::add_step(const BackwardTiles& tiles, bool overlapped) {
   }
   const TileSchedule schedule = make_schedule(problem_.batch, heads, problem_.kv_heads, pattern.band, tiling);
   steps_.push_back({pattern, schedule, static_cast<int>(problem_.heads / heads),
-                    SequenceIndex(pattern, schedule, layout_)});
+                    RowIndex(pattern, problem_.batch, schedule, layout)});
 
   Sums resident;
   if (parts.count() > 1) resident = {problem_.deterministic ? parts.count() : 1, !problem_.deterministic};
@@ -166,27 +167,30 @@ void BackwardPass::run(std::byte* workspace, cudaStream_t stream,
                        const std::function<void(size_t, const BackwardWork&)>& launch_kernel) const {
   const RowStatistics statistics{at_offset<float>(workspace, lse_log2_), at_offset<float>(workspace, delta_),
                                  padded_tokens(problem_.q)};
+  const auto gradient = [&](size_t i) {
+    const TensorView& view = *gradients().at(i);
+    return Gradient{view.tensor, sums_of(i, workspace), static_cast<int>(view.head_dim)};
+  };
   std::vector<BackwardWork> works;
   for (const Step& step : steps_) {
     BackwardWork work{.schedule = step.schedule,
                       .pattern = step.pattern,
                       .statistics = statistics,
-                      .d_q = {problem_.d_q.tensor, sums_of(0, workspace)},
-                      .d_k = {problem_.d_k.tensor, sums_of(1, workspace)},
-                      .d_v = {problem_.d_v.tensor, sums_of(2, workspace)},
+                      .d_q = gradient(0),
+                      .d_k = gradient(1),
+                      .d_v = gradient(2),
                       .tile_counter = at_offset<unsigned>(workspace, zeroed_) + works.size(),
                       .heads = static_cast<int>(problem_.heads),
                       .kv_heads = static_cast<int>(problem_.kv_heads),
                       .query_heads = step.query_heads,
-                      .head_dim = static_cast<int>(problem_.head_dim),
                       .dq_dk_factor = dq_dk_factor(problem_),
                       .dv_factor = step.pattern.dropout.scale<float>(),
-                      .scale_log2 = scale_log2(problem_)};
+                      .scale = score_scale(problem_)};
     step.index.build(work.pattern, work.schedule, workspace, hopper_ && !works.empty(), stream);
     works.push_back(work);
   }
-  prepare_rows(problem_, statistics, workspace + zeroed_, zeroed_bytes_, hopper_ && is_packed(problem_),
-               stream);
+  prepare_rows(problem_, statistics, workspace + zeroed_, zeroed_bytes_,
+               hopper_ && pattern_of(problem_).segments.any(), stream);
   for (size_t i = 0; i < works.size(); ++i) launch_kernel(i, works[i]);
 
   std::vector<SumsToFinish> jobs;
@@ -195,6 +199,8 @@ void BackwardPass::run(std::byte* workspace, cudaStream_t stream,
       jobs.push_back({*gradients()[i], sums_of(i, workspace), sums_[i].copies, sums_[i].factor});
   }
   if (!jobs.empty()) finish_sums(jobs, hopper_, stream);
+  if (problem_.sinks && problem_.d_sinks.tensor.data != nullptr)
+    sum_sink_gradients(problem_, statistics, stream);
 }
 
 }  // namespace attnbench::kernels

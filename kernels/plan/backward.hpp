@@ -38,9 +38,8 @@ TileParts choose_parts(const Problem& problem, const BackwardTiles& tiles, bool 
 class BackwardPass {
  public:
   // On Hopper each kernel starts under the one before it, and the sums lie in runs of four floats.
-  BackwardPass(const Problem& problem, const std::vector<BackwardTiles>& kernels, bool hopper);
-
-  [[nodiscard]] size_t workspace_bytes() const { return layout_.bytes(); }
+  BackwardPass(const Problem& problem, const std::vector<BackwardTiles>& kernels, bool hopper,
+               WorkspaceLayout& layout);
 
   // Such as "/parts4"; empty if no tile is cut.
   [[nodiscard]] std::string describe_parts() const;
@@ -53,7 +52,7 @@ class BackwardPass {
     Pattern pattern;
     TileSchedule schedule;
     int query_heads;
-    SequenceIndex index;
+    RowIndex index;
   };
   struct Sums {
     int copies = 0;  // 0 if there are none
@@ -62,13 +61,12 @@ class BackwardPass {
     size_t offset = 0;
   };
 
-  void add_step(const BackwardTiles& tiles, bool overlapped);
+  void add_step(const BackwardTiles& tiles, bool overlapped, WorkspaceLayout& layout);
   [[nodiscard]] std::array<const TensorView*, 3> gradients() const;
   [[nodiscard]] GradientSums sums_of(size_t gradient, std::byte* workspace) const;
 
   Problem problem_;
   bool hopper_;
-  WorkspaceLayout layout_;
   std::vector<Step> steps_;
   std::array<Sums, 3> sums_;  // of dQ, dK and dV
   int most_parts_ = 1;
@@ -78,9 +76,12 @@ class BackwardPass {
   size_t zeroed_bytes_;
 };
 
-// Fills the statistics and zeroes `zeroed_bytes`. `early` launches it as a dependent of index_sequences.
+// Fills the statistics and zeroes `zeroed_bytes`. `early` launches it as a dependent of the RowIndex kernel.
 void prepare_rows(const Problem& problem, const RowStatistics& statistics, std::byte* zeroed,
                   size_t zeroed_bytes, bool early, cudaStream_t stream);
+
+// Makes the sinks' gradient from the statistics, in a fixed order.
+void sum_sink_gradients(const Problem& problem, const RowStatistics& statistics, cudaStream_t stream);
 
 // gradient = factor * the sum of the copies, in a fixed order.
 struct SumsToFinish {

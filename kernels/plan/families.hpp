@@ -26,19 +26,32 @@ constexpr bool serves(unsigned features, unsigned wanted) {
   return wanted == 0 ? features == 0 : (wanted & ~features) == 0;
 }
 
+// Only some families have kernels whose V is narrower than their K.
+template <typename Config>
+constexpr int value_dim_of(const Config& config) {
+  if constexpr (requires { config.value_dim; }) {
+    return config.value_dim;
+  } else {
+    return config.head_dim;
+  }
+}
+
 // Of the kernels that fit the problem and the card and pass `wanted`, those with the least padding.
 template <typename Config, typename Wanted>
 std::vector<const CompiledKernel<Config>*> tightest_kernels(const Problem& problem, const Card& card,
                                                             Wanted wanted) {
-  const unsigned features = pattern_of(problem).features();
+  const unsigned features =
+      (pattern_of(problem).features() | (problem.softcap != 0 ? kSoftcap : 0)) & Config::kCompiledApart;
+  const auto channels = [](const Config& config) { return config.head_dim + value_dim_of(config); };
   std::vector<const CompiledKernel<Config>*> found;
   for (const CompiledKernel<Config>& kernel : compiled_kernels<Config>()) {
     const bool fits = kernel.entry.at(index_of(problem.dtype)) != nullptr &&
                       kernel.config.head_dim >= problem.head_dim &&
+                      value_dim_of(kernel.config) >= problem.value_dim() &&
                       kernel.shared_bytes <= card.shared_bytes && serves(kernel.config.features, features);
     if (!fits || !wanted(kernel)) continue;
-    if (!found.empty() && kernel.config.head_dim < found.front()->config.head_dim) found.clear();
-    if (found.empty() || kernel.config.head_dim == found.front()->config.head_dim) found.push_back(&kernel);
+    if (!found.empty() && channels(kernel.config) < channels(found.front()->config)) found.clear();
+    if (found.empty() || channels(kernel.config) == channels(found.front()->config)) found.push_back(&kernel);
   }
   return found;
 }
@@ -50,10 +63,12 @@ const CompiledKernel<Config>* tightest_kernel(const Problem& problem, const Card
   return kernels.empty() ? nullptr : kernels.front();
 }
 
-// The name in a result row, such as "128x128/d96".
+// The name in a result row, such as "128x128/d96" or "dq/d192v128".
 template <typename Config>
 std::string full_name(const CompiledKernel<Config>& kernel) {
-  return std::string(kernel.name) + "/d" + std::to_string(kernel.config.head_dim);
+  const int value_dim = value_dim_of(kernel.config);
+  return std::string(kernel.name) + "/d" + std::to_string(kernel.config.head_dim) +
+         (value_dim != kernel.config.head_dim ? "v" + std::to_string(value_dim) : "");
 }
 
 template <typename Config>

@@ -20,9 +20,6 @@ class Unsupported : public std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
-// The factor that makes a score the exponent of 2.
-float scale_log2(const Problem& problem);
-
 struct Plan {
   std::string variant;
   size_t workspace_bytes;

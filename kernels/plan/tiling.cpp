@@ -5,10 +5,6 @@
 
 namespace attnbench::kernels {
 
-float scale_log2(const Problem& problem) {
-  return static_cast<float>(problem.softmax_scale() * std::numbers::log2e);
-}
-
 int64_t count_query_tiles(const Problem& problem, const Tiling& tiling) {
   return count_tiles(problem.batch, problem.heads, problem.seq, tiling);
 }
@@ -16,21 +12,25 @@ int64_t count_query_tiles(const Problem& problem, const Tiling& tiling) {
 Lengths estimate_lengths(const Pattern& pattern, const Tiling& tiling, int block_width) {
   constexpr int kSamples = 9;
   const Band& band = pattern.band;
-  const int sequences = pattern.packed() ? pattern.sequences.count : 1;
+  const int sequences = pattern.segments.sequences;
   const int rows = std::max(band.rows / sequences, 1);
   const int tile_tokens = tiling.groups * (tiling.group_rows / tiling.pack);
   // The last sequence stands for them all, or under top-left alignment the first.
-  const bool last = !pattern.sequences.top_left;
+  const bool last = !pattern.segments.top_left;
   const int first_row = last ? band.rows - rows : 0;
   const int columns = ceil_div(band.columns, sequences);
   const Range own = Range{0, columns}.shifted(last ? band.columns - columns : 0);
   const int sequences_a_tile = std::min(sequences, ceil_div(tile_tokens, rows));
   const int tiles = ceil_div(rows, tile_tokens);
+  const Segments chunks{.sequences = 1,
+                        .chunk = pattern.segments.chunk,
+                        .top_left = !last,
+                        .rows_are_keys = pattern.segments.rows_are_keys};
   Lengths lengths{};
   for (int sample = 0; sample < kSamples; ++sample) {
     const int row = static_cast<int>(int64_t{tiles} * (2 * sample + 1) / (2 * kSamples)) * tile_tokens;
-    const Range seen{band.seen_by(first_row + row).begin,
-                     band.seen_by(first_row + std::min(row + tile_tokens, rows) - 1).end};
+    const Range seen{chunks.search(band, 0, first_row + row).begin,
+                     chunks.search(band, 0, first_row + std::min(row + tile_tokens, rows) - 1).end};
     const double length = sequences_a_tile * static_cast<double>(std::max(seen.within(own).size(), 1));
     lengths.mean += std::ceil(length / block_width) * block_width / kSamples;
     lengths.longest = std::max(lengths.longest, std::ceil(length / block_width) * block_width);
@@ -43,7 +43,7 @@ Lengths estimate_lengths(const Pattern& pattern, const Tiling& tiling, int block
 
 Tiling fit_to_mask(const Problem& problem, const Pattern& pattern, Tiling tiling, int block_width,
                    int ctas_at_once) {
-  if (pattern_of(problem).band.widens() || pattern.packed()) tiling.tail_tiles = 2 * ctas_at_once;
+  if (pattern_of(problem).band.widens() || pattern.segments.any()) tiling.tail_tiles = 2 * ctas_at_once;
   // Many short tiles wait for memory, which is fastest when neighbouring heads are read together.
   constexpr int kShortColumns = 512;
   constexpr int kManyRows = 2048;
@@ -85,24 +85,27 @@ ForwardPass::ForwardPass(const Problem& problem, const Tiling& tiling, bool hopp
       hopper_(hopper),
       schedule_(
           make_schedule(problem.batch, problem.heads, problem.kv_heads, pattern_of(problem).band, tiling)),
-      index_(pattern_of(problem), schedule_, layout) {
+      index_(pattern_of(problem), problem.batch, schedule_, layout) {
   const int64_t split_rows = tiling.splits > 1 ? problem.query_rows() * tiling.splits : 0;
-  split_o_ = layout.add<float>(split_rows * problem.head_dim);
+  split_o_ = layout.add<float>(split_rows * problem.value_dim());
   split_state_ = layout.add<float>(split_rows * 2);
 }
 
 void ForwardPass::run(std::byte* workspace, cudaStream_t stream,
                       const std::function<void(const TileSchedule&, const Pattern&, const ForwardOutput&)>&
                           launch_kernel) const {
+  const ScoreScale scale = score_scale(problem_);
   const ForwardOutput out{.o = problem_.o.tensor,
                           .lse = problem_.lse,
+                          .sinks = static_cast<const float*>(problem_.sink_logits.tensor.data),
                           .split_o = at_offset<float>(workspace, split_o_),
                           .split_state = at_offset<float>(workspace, split_state_),
                           .splits = schedule_.splits.value(),
                           .heads = static_cast<int>(problem_.heads),
                           .seq = static_cast<int>(problem_.seq),
-                          .head_dim = static_cast<int>(problem_.head_dim),
-                          .scale_log2 = scale_log2(problem_)};
+                          .value_dim = static_cast<int>(problem_.value_dim()),
+                          .scale = scale,
+                          .sink_to_score = std::numbers::log2e_v<float> / scale.log2};
   TileSchedule schedule = schedule_;
   Pattern pattern = pattern_of(problem_);
   index_.build(pattern, schedule, workspace, false, stream);

@@ -34,23 +34,24 @@ Tiling spread(const Problem& problem, Tiling tiling, int wanted_tiles, int least
 // Such as "/pack4/split8"; empty without either.
 std::string describe_spread(const Tiling& tiling);
 
-// A packed batch's share of a workspace: each row's range of columns, and the order of the last tiles.
-class SequenceIndex {
+// What segments take of a workspace: each row's range of columns, and the order of the last tiles.
+class RowIndex {
  public:
-  SequenceIndex(const Pattern& pattern, const TileSchedule& schedule, WorkspaceLayout& layout);
+  RowIndex(const Pattern& pattern, int64_t batch, const TileSchedule& schedule, WorkspaceLayout& layout);
 
-  // Enqueues the kernel that fills it, and points the pattern and the schedule to it. Does nothing unless the
-  // pattern is packed. `early` launches it as a dependent of another such kernel.
+  // Enqueues the kernel that fills it, and points the pattern and the schedule to it. Does nothing without
+  // segments. `early` launches it as a dependent of another such kernel.
   void build(Pattern& pattern, TileSchedule& schedule, std::byte* workspace, bool early,
              cudaStream_t stream) const;
 
  private:
   size_t ranges_ = 0;
   size_t order_ = 0;
+  int ranges_in_all_ = 0;
   bool ordered_ = false;
 };
 
-// A forward pass as every family runs it: a packed batch's index, the kernel, then the merge of its splits.
+// A forward pass as every family runs it: the index of its rows, the kernel, then the merge of its splits.
 class ForwardPass {
  public:
   // On Hopper each kernel starts under the one before it.
@@ -66,7 +67,7 @@ class ForwardPass {
   Problem problem_;
   bool hopper_;
   TileSchedule schedule_;
-  SequenceIndex index_;
+  RowIndex index_;
   size_t split_o_;
   size_t split_state_;
 };

@@ -72,6 +72,10 @@ class AbiProblem {
     abi_.options = &options_;
     if constexpr (std::is_same_v<Abi, attnbench_params>) {
       abi_.lse = problem.lse;
+      options_.d_lse = problem.d_lse;
+      options_.kv_starts = problem.kv_starts;
+      options_.kv_lengths = problem.kv_lengths;
+      options_.dropout_seed = problem.device_dropout_seed;
       abi_.variant = problem.variant.empty() ? nullptr : problem.variant.data();
     } else {
       abi_.pass = static_cast<int32_t>(problem.pass);
@@ -138,6 +142,10 @@ Problem from_abi(const Abi& given) {
   problem.dropout_seed = abi.pattern.dropout_seed;
   if constexpr (std::is_same_v<Abi, attnbench_params>) {
     problem.lse = abi.lse;
+    problem.d_lse = options.d_lse;
+    problem.kv_starts = options.kv_starts;
+    problem.kv_lengths = options.kv_lengths;
+    problem.device_dropout_seed = options.dropout_seed;
     if (abi.variant != nullptr) problem.variant = abi.variant;
   } else {
     problem.pass = static_cast<Pass>(abi.pass);

@@ -77,15 +77,15 @@ inline constexpr Features kBaseFeatures =
     ATTNBENCH_FEATURE_DETERMINISTIC | ATTNBENCH_FEATURE_LENGTHS | ATTNBENCH_FEATURE_BLOCK_MASK |
     ATTNBENCH_FEATURE_MASK | ATTNBENCH_FEATURE_DROPOUT;
 
-// What both `naive`s support, and the CPU's `fused`.
-inline constexpr Features kPlainCodeFeatures = kBaseFeatures | ATTNBENCH_FEATURE_SCALE |
-                                               ATTNBENCH_FEATURE_V_HEAD_DIM | ATTNBENCH_FEATURE_SOFTCAP |
-                                               ATTNBENCH_FEATURE_SINKS | ATTNBENCH_FEATURE_CHUNK;
+// What the GPU's `naive` supports.
+inline constexpr Features kNaiveFeatures = kBaseFeatures | ATTNBENCH_FEATURE_SCALE |
+                                           ATTNBENCH_FEATURE_V_HEAD_DIM | ATTNBENCH_FEATURE_SOFTCAP |
+                                           ATTNBENCH_FEATURE_SINKS | ATTNBENCH_FEATURE_CHUNK;
 
-inline constexpr Features kCpuFeatures = kPlainCodeFeatures | ATTNBENCH_FEATURE_KV_LENGTHS;
+// What both implementations on the CPU support.
+inline constexpr Features kCpuFeatures = kNaiveFeatures | ATTNBENCH_FEATURE_KV_LENGTHS;
 
 // What libattnbench's kernels support.
-inline constexpr Features kLibraryFeatures =
-    kBaseFeatures | ATTNBENCH_FEATURE_SCALE | ATTNBENCH_FEATURE_KV_LENGTHS;
+inline constexpr Features kLibraryFeatures = kNaiveFeatures | ATTNBENCH_FEATURE_KV_LENGTHS;
 
 }  // namespace attnbench

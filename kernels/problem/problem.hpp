@@ -159,6 +159,10 @@ struct Problem : Attention {
 
   // Only the kernel API has these.
   float* lse = nullptr;
+  const float* d_lse = nullptr;
+  const int32_t* kv_starts = nullptr;
+  const int32_t* kv_lengths = nullptr;
+  const uint64_t* device_dropout_seed = nullptr;
   std::string_view variant{};  // empty for the automatic choice
 };
 

@@ -28,6 +28,19 @@ __device__ __forceinline__ void prefetch_map(const CUtensorMap& map) {
   asm volatile("prefetch.tensormap [%0];" ::"l"(&map) : "memory");
 }
 
+// Changes a map in global memory. Its writer then calls release_maps, and each user acquire_map.
+__device__ __forceinline__ void replace_tokens(CUtensorMap& map, const void* first, int tokens) {
+  const size_t address = __cvta_generic_to_global(&map);
+  asm volatile("tensormap.replace.tile.global_address.global.b1024.b64 [%0], %1;" ::"l"(address), "l"(first)
+               : "memory");
+  asm volatile("tensormap.replace.tile.global_dim.global.b1024.b32 [%0], 2, %1;" ::"l"(address), "r"(tokens)
+               : "memory");
+}
+
+__device__ __forceinline__ void release_maps() {
+  asm volatile("fence.proxy.tensormap::generic.release.gpu;" ::: "memory");
+}
+
 __device__ __forceinline__ void load_box(uint32_t to, const CUtensorMap& map, Corner at, uint32_t barrier,
                                          uint64_t policy) {
   asm volatile(
@@ -70,6 +83,13 @@ __device__ __forceinline__ void commit_stores() {
 // Waits until this thread's stores have read their source.
 __device__ __forceinline__ void wait_stores_read() {
   asm volatile("cp.async.bulk.wait_group.read 0;" ::: "memory");
+}
+
+// The fence drops a stale copy from TMA's cache. Waiting on an empty group keeps later loads behind that.
+__device__ __forceinline__ void acquire_map(const CUtensorMap& map) {
+  asm volatile("fence.proxy.tensormap::generic.acquire.gpu [%0], 128;" ::"l"(&map) : "memory");
+  commit_stores();
+  wait_stores_read();
 }
 
 }  // namespace attnbench::kernels::ptx

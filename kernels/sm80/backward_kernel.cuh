@@ -79,13 +79,22 @@ class Backward {
   }
 
  private:
+  template <bool kKeys>
+  __device__ __forceinline__ Range readable(int tokens) const {
+    return kKeys ? pattern_.segments.bounds.of_entry(tile_.batch, tokens) : Range{0, tokens};
+  }
+
+  __device__ __forceinline__ bool caps() const {
+    return (G::kFeatures & kSoftcap) != 0 && work_.scale.capped();
+  }
+
   __device__ __forceinline__ void load_resident() {
-    const auto load = [&](typename G::Resident& to, const attnbench_tensor& from) {
+    const auto load = [&](typename G::Resident& to, const attnbench_tensor& from, int channels) {
       to.template load_tokens<kThreads>(from, tile_.batch, resident_head(), tile_.first_token,
-                                        work_.schedule.rows, work_.head_dim);
+                                        readable<kKeysResident>(work_.schedule.rows), channels);
     };
-    load(shared_.resident_score, params_.resident.score);
-    if constexpr (kMakesDs) load(shared_.resident_dp, params_.resident.dp);
+    load(shared_.resident_score, params_.resident.score, work_.d_k.channels);
+    if constexpr (kMakesDs) load(shared_.resident_dp, params_.resident.dp, work_.d_v.channels);
     if constexpr (!kKeysResident) {
 #pragma unroll
       for (int i = 0; i < 2 * kTiles; ++i) {
@@ -98,13 +107,13 @@ class Backward {
   }
 
   __device__ __forceinline__ void load_block(int query_head, int block, int stage) {
-    const auto load = [&](typename G::Block& to, const attnbench_tensor& from) {
+    const auto load = [&](typename G::Block& to, const attnbench_tensor& from, int channels) {
       to.template load_tokens<kThreads>(from, tile_.batch,
                                         work_.template streamed_head<kKeysResident>(tile_, query_head),
-                                        first_column(block), work_.pattern.band.columns, work_.head_dim);
+                                        first_column(block), streamed_tokens_, channels);
     };
-    load(shared_.score_block[stage], params_.streamed.score);
-    load(shared_.dp_block[stage], params_.streamed.dp);
+    load(shared_.score_block[stage], params_.streamed.score, work_.d_k.channels);
+    load(shared_.dp_block[stage], params_.streamed.dp, work_.d_v.channels);
     if (kKeysResident && threadIdx.x < G::kWidth / 2) {
       const int which = threadIdx.x % 2;
       const int column = threadIdx.x / 2 * 4;
@@ -128,21 +137,30 @@ class Backward {
     const int first_row = group() * G::kWarpTokens;
     float p[kTiles][kScores];
     Math::over_head(p, shared_.resident_score, first_row, shared_.score_block[stage], lane_);
-    to_probabilities(p, block, stage);
+    if (caps()) {
+#pragma unroll
+      for (auto& scores : p) cap_scores<T>(scores, work_.scale);
+    }
+    mask(p, block);
+    if (!caps()) to_probabilities(p, stage);
 
     float ds[kTiles][kScores] = {};
     if constexpr (kMakesDs)
       Math::over_head(ds, shared_.resident_dp, first_row, shared_.dp_block[stage], lane_);
 #pragma unroll
     for (int tile = 0; tile < kTiles; ++tile) {
+      const auto make_ds = [&](auto... kept) {
+        const auto delta = statistic(delta_[tile], stage, 1);
+        if (!caps()) return dp_to_ds(ds[tile], p[tile], delta, kept...);
+        capped_dp_to_ds(ds[tile], p[tile], work_.scale.log2, statistic(lse_log2_[tile], stage, 0), delta,
+                        kept...);
+      };
       if (G::kDrops && work_.pattern.dropout.active()) {
-        const Dropout& dropout = work_.pattern.dropout;
-        dp_to_ds(ds[tile], p[tile], statistic(delta_[tile], stage, 1),
-                 KeptElements<kScores, kKeysResident>(dropout, head_index(query_head),
-                                                      tile_.first_token + first_row + kWarpRows * tile,
-                                                      first_column(block), lane_));
+        make_ds(KeptElements<kScores, kKeysResident>(
+            pattern_.dropout.with_key(dropout_key_), head_index(query_head),
+            tile_.first_token + first_row + kWarpRows * tile, first_column(block), lane_));
       } else {
-        dp_to_ds(ds[tile], p[tile], statistic(delta_[tile], stage, 1));
+        make_ds();
       }
     }
     if constexpr (kAddsDq) Math::share(ds, shared_.ds[0], shared_.resident_score, first_row, lane_);
@@ -170,7 +188,8 @@ class Backward {
     Math::over_head(values, owns_dv() ? shared_.resident_score : shared_.resident_dp, first_row,
                     owns_dv() ? q : d_o, lane_);
     if (owns_dv()) {
-      to_probabilities(values, block, stage);
+      mask(values, block);
+      to_probabilities(values, stage);
       Math::hand_over(values, ds, first_row, lane_);
       ptx::named_arrive(1 + group(), 2 * kWarpThreads);
     } else {
@@ -195,15 +214,11 @@ class Backward {
     if (owed_.query_head >= 0) add_dq(shared_.ds[owed_.buffer], owed_.query_head, owed_.block);
   }
 
-  __device__ __forceinline__ void to_probabilities(float (&scores)[kTiles][kScores], int block,
-                                                   int stage) const {
-    // A key past the end is a row of zeros whose P may overflow, which only dQ would notice.
-    const bool ragged = kAddsDq && tile_.first_token + G::Resident::kRows > work_.schedule.rows;
-    if (!share_.unmasked.holds(block) || ragged) mask(scores, block);
+  __device__ __forceinline__ void to_probabilities(float (&scores)[kTiles][kScores], int stage) const {
 #pragma unroll
     for (int tile = 0; tile < kTiles; ++tile) {
       const auto lse_log2 = statistic(lse_log2_[tile], stage, 0);
-      scores_to_probabilities(scores[tile], work_.scale_log2, [&](int i) { return lse_log2(i) - kLiftLog2; });
+      scores_to_probabilities(scores[tile], work_.scale.log2, [&](int i) { return lse_log2(i) - kLiftLog2; });
     }
   }
 
@@ -215,7 +230,7 @@ class Backward {
     static_assert(kPatchRows >= kWarpRows && kPatchColumns <= kPieceColumns);
     const int first_query = warp_ % (G::kWidth / kPatchRows) * kPatchRows;
     const int column = warp_ / (G::kWidth / kPatchRows) * kPatchColumns;
-    if (column >= work_.head_dim) return;
+    if (column >= work_.d_q.channels) return;
 
     float patch[kPatchRows / kWarpRows][kPatchColumns / 2];
     Math::template over_resident<G::kWarpTokens>(patch, ds, first_query, shared_.resident_score, column,
@@ -232,11 +247,14 @@ class Backward {
   }
 
   __device__ __forceinline__ void mask(float (&scores)[kTiles][kScores], int block) const {
+    // A key past the end is a row of zeros whose P may overflow, which only dQ would notice.
+    const bool ragged = kAddsDq && tile_.first_token + G::Resident::kRows > work_.schedule.rows;
+    if (share_.unmasked.holds(block) && !ragged) return;
 #pragma unroll
     for (int i = 0; i < 2 * kTiles; ++i) {
       const TileRow at = row(i / 2, i % 2);
-      mask_row(scores[i / 2], i % 2, pattern_, at.token, at.exists ? tile_.columns : Range{0, 0},
-               first_column(block), lane_);
+      mask_row(scores[i / 2], i % 2, pattern_.of_entry(tile_.batch), at.token,
+               at.exists ? tile_.columns : Range{0, 0}, first_column(block), lane_);
     }
     __syncwarp();
   }
@@ -256,7 +274,7 @@ class Backward {
         const TileRow at = row(tile, half);
         store_product<Math::kInterleaves>(gradient[tile], half,
                                           row_of<T>(to.tensor, tile_.batch, resident_head(), at.token),
-                                          at.exists ? work_.head_dim : 0, lane_);
+                                          at.exists ? to.channels : 0, lane_);
       }
     }
   }
@@ -292,11 +310,13 @@ class Backward {
   const BackwardParams& params_;
   const BackwardWork& work_ = params_.work;
   const Pattern pattern_ = work_.pattern.template only<G::kFeatures, kKeysResident>();
+  const uint32_t dropout_key_ = G::kDrops ? pattern_.dropout_key() : 0;
   Shared& shared_ = shared_memory<Shared>();
   const int warp_ = uniform(threadIdx.x / kWarpThreads);
   const int lane_ = threadIdx.x % kWarpThreads;
   const Tile tile_;
   const Share share_;
+  const Range streamed_tokens_ = readable<!kKeysResident>(pattern_.band.columns);
   // With paired warps, the block whose dQ is still to be added, and where its dS is.
   struct {
     int query_head = -1;

@@ -2,7 +2,6 @@
 #pragma once
 
 #include "geometry/backward_work.hpp"
-
 #include "sm80/config.hpp"
 
 namespace attnbench::kernels::sm80 {
@@ -16,7 +15,9 @@ struct BackwardConfig {
   Gradients gradients;
   Shape shape;
   bool adds_dq = false;   // with dK: also adds its part of dQ to fp32 sums in memory, in no fixed order
-  unsigned features = 0;  // of a Pattern
+  unsigned features = 0;  // of a Pattern, and kSoftcap
+
+  static constexpr unsigned kCompiledApart = kEveryFeature;
 };
 
 struct TensorPair {

@@ -59,8 +59,9 @@ std::optional<Plan> plan_backward(const Problem& problem, const Card& card) {
   if (kernels.empty()) return std::nullopt;
   std::vector<BackwardTiles> tiles;
   for (const Kernel* kernel : kernels) tiles.push_back(tiles_of(*kernel, card));
-  const BackwardPass pass(problem, tiles, false);
-  return Plan{"sm80/" + full_names(kernels) + pass.describe_parts(), pass.workspace_bytes(),
+  WorkspaceLayout layout;
+  const BackwardPass pass(problem, tiles, false, layout);
+  return Plan{"sm80/" + full_names(kernels) + pass.describe_parts(), layout.bytes(),
               [=](std::byte* workspace, cudaStream_t stream) {
                 pass.run(workspace, stream, [&](size_t i, const BackwardWork& work) {
                   run(problem, *kernels[i], work, stream);

@@ -37,19 +37,18 @@ class Forward {
 
   __device__ __forceinline__ void run() {
     clear(o_);
-    const int head_dim = params_.out.head_dim;
-    shared_.q.template load<kThreads>(head_dim, [&](int index, bool& exists) {
+    shared_.q.template load<kThreads>(params_.head_dim, [&](int index, bool& exists) {
       const TileRow row =
           params_.schedule.template row<true>(tile_, index / G::kWarpTokens, index % G::kWarpTokens);
       exists = row.exists;
       return ptx::opaque(row_of<T>(params_.q, tile_.batch, row.head, row.token) + G::Resident::own_column());
     });
+    const Range keys = pattern_.segments.bounds.of_entry(tile_.batch, pattern_.band.columns);
     const auto load = [&](int, int block, int stage) {
-      const int keys = params_.pattern.band.columns;
       shared_.k[stage].template load_tokens<kThreads>(params_.k, tile_.batch, tile_.kv_head, first_key(block),
-                                                      keys, head_dim);
+                                                      keys, params_.head_dim);
       shared_.v[stage].template load_tokens<kThreads>(params_.v, tile_.batch, tile_.kv_head, first_key(block),
-                                                      keys, head_dim);
+                                                      keys, params_.out.value_dim);
     };
     const auto prepare = [&](int stage, bool is_first) {
       if (is_first) Math::template prepare<kThreads>(shared_.q);
@@ -71,10 +70,14 @@ class Forward {
 #pragma unroll 1
     for (bool trying = betting;; trying = false) {
       Math::over_head(weights, shared_.q, warp_ * G::kWarpTokens, shared_.k[stage], lane_);
+      if (params_.out.scale.capped()) {
+#pragma unroll
+        for (auto& scores : weights) cap_scores<T>(scores, params_.out.scale);
+      }
       if (!share_.unmasked.holds(block)) mask(weights, block);
       Weigher weigh[kTiles];
 #pragma unroll
-      for (int tile = 0; tile < kTiles; ++tile) weigh[tile] = softmax_[tile].weigher(params_.out.scale_log2);
+      for (int tile = 0; tile < kTiles; ++tile) weigh[tile] = softmax_[tile].weigher(params_.out.scale.log2);
       if (!trying) raise(weights, weigh, betting);
       if (make_weights(weights, weigh, trying)) break;
     }
@@ -123,8 +126,8 @@ class Forward {
   __device__ __forceinline__ void mask(float (&scores)[kTiles][kScores], int block) const {
 #pragma unroll
     for (int i = 0; i < 2 * kTiles; ++i) {
-      mask_row(scores[i / 2], i % 2, pattern_, row(i / 2, i % 2).token, tile_.columns, first_key(block),
-               lane_);
+      mask_row(scores[i / 2], i % 2, pattern_.of_entry(tile_.batch), row(i / 2, i % 2).token, tile_.columns,
+               first_key(block), lane_);
     }
     __syncwarp();
   }
@@ -133,7 +136,7 @@ class Forward {
 #pragma unroll
     for (int tile = 0; tile < kTiles; ++tile) {
       const auto kept = KeptElements<kScores, false>(
-          params_.pattern.dropout, tile_.batch * params_.out.heads + tile_.head,
+          pattern_.dropout.with_key(dropout_key_), tile_.batch * params_.out.heads + tile_.head,
           params_.schedule.first_token(tile_, warp_) + kWarpRows * tile, first_key(block), lane_);
 #pragma unroll
       for (int i = 0; i < kScores; ++i) weights[tile][i] = kept[i] ? weights[tile][i] : 0.F;
@@ -146,12 +149,12 @@ class Forward {
     softmax.finish();
     if (out.splits == 1) {
       const float boost = G::kDrops ? params_.pattern.dropout.template scale<float>() : 1.F;
-      scale_rows(o_[tile], {boost * normaliser(softmax.sum[0]), boost * normaliser(softmax.sum[1])});
+      normalise(o_[tile], softmax, out, boost, [&](int half) { return row(tile, half).head; });
     }
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
       const TileRow at = row(tile, half);
-      const int columns = at.exists ? out.head_dim : 0;
+      const int columns = at.exists ? out.value_dim : 0;
       if (out.splits > 1) {
         store_product<Math::kInterleaves>(
             o_[tile], half, store_split_state(out, tile_, at, softmax, half, lane_), columns, lane_);
@@ -172,6 +175,7 @@ class Forward {
 
   const ForwardParams& params_;
   const Pattern pattern_ = params_.pattern.template only<G::kFeatures>();
+  const uint32_t dropout_key_ = G::kDrops ? pattern_.dropout_key() : 0;
   Shared& shared_ = shared_memory<Shared>();
   const int warp_ = uniform(threadIdx.x / kWarpThreads);
   const int lane_ = threadIdx.x % kWarpThreads;

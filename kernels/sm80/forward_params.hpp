@@ -12,6 +12,8 @@ struct ForwardConfig {
   int element_bytes;  // 2 serves f16 and bf16; 4 serves f32 and tf32
   Shape shape;
   unsigned features = 0;  // of a Pattern
+
+  static constexpr unsigned kCompiledApart = kEveryPattern;
 };
 
 struct ForwardParams {
@@ -21,6 +23,7 @@ struct ForwardParams {
   TileSchedule schedule;
   Pattern pattern;
   ForwardOutput out;
+  int head_dim;
 };
 
 }  // namespace attnbench::kernels::sm80

@@ -31,8 +31,13 @@ std::optional<Plan> plan_forward(const Problem& problem, const Card& card) {
   const auto launch_all = [=](std::byte* workspace, cudaStream_t stream) {
     pass.run(workspace, stream,
              [&](const TileSchedule& schedule, const Pattern& pattern, const ForwardOutput& out) {
-               const ForwardParams params{problem.q.tensor, problem.k.tensor, problem.v.tensor,
-                                          schedule,         pattern,          out};
+               const ForwardParams params{problem.q.tensor,
+                                          problem.k.tensor,
+                                          problem.v.tensor,
+                                          schedule,
+                                          pattern,
+                                          out,
+                                          static_cast<int>(problem.head_dim)};
                launch(launch_of(*kernel, problem.dtype, schedule.tiles), &params, stream);
              });
   };

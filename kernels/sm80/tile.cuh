@@ -51,14 +51,14 @@ struct alignas(kSlabRowBytes) SharedTile {
     }
   }
 
-  // Consecutive tokens of one head, which has `tokens` in all.
+  // Consecutive tokens of one head. Those outside `tokens` are not read.
   template <int kThreads>
   __device__ __forceinline__ void load_tokens(const attnbench_tensor& tensor, int batch, int head,
-                                              int first_token, int tokens, int columns) {
+                                              int first_token, Range tokens, int columns) {
     const T* next =
         row_of<T>(tensor, batch, head, first_token + static_cast<int>(threadIdx.x / 8)) + own_column();
     load<kThreads>(columns, [&](int row, bool& exists) {
-      exists = Range{0, tokens}.holds(first_token + row);
+      exists = tokens.holds(first_token + row);
       const T* pointer = ptx::opaque(next);
       next = pointer + kThreads / 8 * tensor.token_stride;
       return pointer;

@@ -55,7 +55,7 @@ class AllGradientsConsumer {
   static constexpr int kPiecesAcross = slab_count(kHeadDim);
   // A wide block's dS takes so long to write that it starts under dQ, and not only under dV and dK.
   static constexpr bool kSharesEarly = kWidth > kWarpgroupRows;
-  static_assert(Shared::kDsStages == 2);
+  static_assert(Shared::kDsStages == 2 && Shared::kValueDim == kHeadDim);
   using Statistic = EarlyByColumn<Shared::kEarlyStatistics>;
   using DqPiece = float[kPieceColumns / 2];
 
@@ -111,13 +111,13 @@ class AllGradientsConsumer {
     const Statistic lse_log2({shared_.score.statistic[q_at.stage()], thread_.lane});
     ptx::wgmma_wait<1>();
     ptx::pin(p);
-    if (!warp_.tiles.unmasked(block_) | ragged_) warp_.mask(p, block_);
-    scores_to_probabilities(p, work_.scale_log2, lse_log2);
+    warp_.make_scores(p, block_, ragged_);
+    warp_.make_p(p, lse_log2);
     const Statistic delta({shared_.dp.statistic[d_o_at.stage()], thread_.lane});
 
     ptx::wgmma_wait<0>();
     ptx::pin(ds);
-    warp_.make_ds(ds, p, delta, kept);
+    warp_.make_ds(ds, p, lse_log2, delta, kept);
     round_all<T>(rounded_ds_, ds);
     round_all<T>(rounded_p_, p);
   }
@@ -187,7 +187,7 @@ class AllGradientsConsumer {
   __device__ __forceinline__ void issue_dq(DqPiece& dq) {
     const OverRows<kRows> ds{shared_.ds->address(0, dq_query_slab()), ds_stage_ * Shared::DsTile::kBytes};
     const OverRows<kRows> k{shared_.resident_score->address(0, dq_column_slab()),
-                            resident_at_.stage() * Shared::ResidentTile::kBytes};
+                            resident_at_.stage() * SharedTile<kRows, kHeadDim>::kBytes};
     ptx::wgmma_fence();
     multiply<T, kRows>(dq, ds, k, false);
     ptx::wgmma_commit();

@@ -42,7 +42,7 @@ class BackwardConsumer {
         }
         sit_out({block, tiles.blocks()});
       }
-      if constexpr (kHeld == 0) shared_.resident_ring.release(resident_at_, thread_.lane);
+      if constexpr (!Shared::kResidentInRegisters) shared_.resident_ring.release(resident_at_, thread_.lane);
       warp_.flush(dq_or_dk_, work_.dq_dk_factor, kKeysResident ? work_.d_k : work_.d_q);
       if constexpr (kKeysResident) warp_.flush(d_v_, work_.dv_factor, work_.d_v);
     }
@@ -50,9 +50,9 @@ class BackwardConsumer {
 
  private:
   static constexpr int kHeadDim = Shared::kHeadDim;
+  static constexpr int kValueDim = Shared::kValueDim;
   static constexpr int kWidth = Shared::kWidth;
   static constexpr bool kKeysResident = Shared::kKeysResident;
-  static constexpr int kHeld = Shared::kResidentInRegisters ? round_up(kHeadDim, 16) / 4 : 0;
 
   __device__ __forceinline__ void open_tile() {
     shared_.resident_ring.wait_full(resident_at_);
@@ -64,9 +64,9 @@ class BackwardConsumer {
         delta_.value[half] = shared_.resident_statistic[resident_at_.stage()][1][row];
       }
     }
-    if constexpr (kHeld > 0) {
-      shared_.resident_score[resident_at_.stage()].read_rows(held_score_, warp_.row, thread_.lane);
-      shared_.resident_dp[resident_at_.stage()].read_rows(held_dp_, warp_.row, thread_.lane);
+    if constexpr (Shared::kResidentInRegisters) {
+      score_rows_.read(shared_.resident_score[resident_at_.stage()], warp_.row, thread_.lane);
+      dp_rows_.read(shared_.resident_dp[resident_at_.stage()], warp_.row, thread_.lane);
       ptx::fence_async_shared();  // the reads must be done before TMA may overwrite them
       __syncwarp();
       shared_.resident_ring.release(resident_at_, thread_.lane);
@@ -87,24 +87,26 @@ class BackwardConsumer {
     ping_pong_.wait_turn();
     if constexpr (kOwing) issue_gradients();
     shared_.score.ring.wait_full(score_at);
-    issue_over_head<T, kHeadDim>(p, rows(held_score_, shared_.resident_score),
+    issue_over_head<T, kHeadDim>(p,
+                                 score_rows_.operand(shared_.resident_score, resident_at_, thread_.warpgroup),
                                  Shared::over_head(shared_.score_block, score_at));
     ping_pong_.pass_turn();  // early, so that the next warpgroup fills the gap before dP
     if constexpr (kOwing) await_gradients<1>();
     shared_.dp.ring.wait_full(dp_at);
-    issue_over_head<T, kHeadDim>(ds, rows(held_dp_, shared_.resident_dp),
-                                 Shared::over_head(shared_.dp_block, dp_at));
+    issue_over_head<T, kValueDim>(ds, dp_rows_.operand(shared_.resident_dp, resident_at_, thread_.warpgroup),
+                                  Shared::over_head(shared_.dp_block, dp_at));
 
     ptx::wgmma_wait<1>();
     ptx::pin(p);
-    if (!warp_.tiles.unmasked(block)) warp_.mask(p, block);
-    scores_to_probabilities(p, work_.scale_log2, statistic(lse_log2_, shared_.score, score_at));
+    const auto lse_log2 = statistic(lse_log2_, shared_.score, score_at);
+    warp_.make_scores(p, block);
+    warp_.make_p(p, lse_log2);
     keep_before_wait(p, shared_.dp.ring, dp_at);
 
     ptx::wgmma_wait<0>();
     ptx::pin(ds);
     if constexpr (!kKeysResident) shared_.dp.ring.release(dp_at_, thread_.lane);
-    warp_.make_ds(ds, p, statistic(delta_, shared_.dp, dp_at), kept);
+    warp_.make_ds(ds, p, lse_log2, statistic(delta_, shared_.dp, dp_at), kept);
     round_all<T>(rounded_ds_, ds);
     if constexpr (kKeysResident) round_all<T>(rounded_p_, p);
   }
@@ -149,15 +151,6 @@ class BackwardConsumer {
     }
   }
 
-  __device__ __forceinline__ auto rows(const uint32_t* held,
-                                       const typename Shared::ResidentTile* stages) const {
-    if constexpr (kHeld > 0) {
-      return held;
-    } else {
-      return Shared::rows_of(stages, resident_at_, thread_.warpgroup);
-    }
-  }
-
   template <typename State, int kStages>
   __device__ __forceinline__ auto statistic(ByRow of_rows, const State& state, Cursor<kStages> at) const {
     if constexpr (kKeysResident) {
@@ -178,13 +171,13 @@ class BackwardConsumer {
 
   ByRow lse_log2_{};
   ByRow delta_{};
-  uint32_t held_score_[larger(kHeld, 1)];
-  uint32_t held_dp_[larger(kHeld, 1)];
+  ResidentRows<Shared, kHeadDim> score_rows_;
+  ResidentRows<Shared, kValueDim> dp_rows_;
 
   uint32_t rounded_p_[kWidth / 4];
   uint32_t rounded_ds_[kWidth / 4];
   float dq_or_dk_[kHeadDim / 2];
-  float d_v_[kHeadDim / 2];
+  float d_v_[kValueDim / 2];
 };
 
 }  // namespace attnbench::kernels::sm90

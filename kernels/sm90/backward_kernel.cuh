@@ -18,11 +18,19 @@
 
 namespace attnbench::kernels::sm90 {
 
-template <typename Shared, int kStatistics, int kStages>
+// kWhich names the pair's tensor on the side of the keys.
+template <bool kResident, KeyTensor kWhich, typename Shared>
+__device__ __forceinline__ TokenSource source_of(const BackwardParams& params, const Tile& tile) {
+  const TensorPair& pair = kResident ? params.resident : params.streamed;
+  return {kWhich == kK ? pair.score : pair.dp, kResident == Shared::kKeysResident ? params.bounded : nullptr,
+          kWhich, tile.batch};
+}
+
+template <typename Shared, typename Block, int kStatistics, int kStages>
 __device__ __forceinline__ void stream_blocks(const BackwardWork& work, const Tile& tile,
-                                              const CUtensorMap& map, const float* statistic,
-                                              typename Shared::Block* stages,
-                                              StreamState<kStatistics, kStages>& state, Cursor<kStages>& at) {
+                                              const TokenSource& source, const float* statistic,
+                                              Block* stages, StreamState<kStatistics, kStages>& state,
+                                              Cursor<kStages>& at) {
   constexpr int kStatisticBytes = Shared::kKeysResident ? sizeof(state.statistic[0]) : 0;
   const Pattern pattern = Shared::pattern_of(work);
   ptx::Corner corner{0, work.streamed_head<Shared::kKeysResident>(tile, 0), 0, tile.batch};
@@ -31,9 +39,9 @@ __device__ __forceinline__ void stream_blocks(const BackwardWork& work, const Ti
 #pragma unroll 1
     for (int block = 0; block < tile.blocks;
          block = tile.next_block(block, Shared::kWidth, pattern), at.advance()) {
-      corner.token = tile.first_column(block, Shared::kWidth);
-      const uint32_t barrier = state.ring.claim(at, Shared::Block::kBytes + kStatisticBytes);
-      stages[at.stage()].load(map, corner, barrier, ptx::cache_policy(false));
+      corner.token = tile.first_column(block, Shared::kWidth) - source.first;
+      const uint32_t barrier = state.ring.claim(at, Block::kBytes + kStatisticBytes);
+      stages[at.stage()].load(*source.map, corner, barrier, ptx::cache_policy(false));
       if constexpr (Shared::kKeysResident) {
         ptx::load_bytes(
             ptx::shared_address(state.statistic[at.stage()]),
@@ -50,17 +58,19 @@ __device__ __forceinline__ void load_resident(const BackwardParams& params, Shar
   const BackwardWork& work = params.work;
   Cursor<Shared::kResidentStages> at;
   shared.queue.follow([&](const Tile& tile) {
-    const ptx::Corner corner{0, work.resident_head<Shared::kKeysResident>(tile), tile.first_token,
-                             tile.batch};
+    const TokenSource score = source_of<true, kK, Shared>(params, tile);
+    const TokenSource dp = source_of<true, kV, Shared>(params, tile);
+    const ptx::Corner corner{0, work.resident_head<Shared::kKeysResident>(tile),
+                             tile.first_token - score.first, tile.batch};
     if (Shared::kResidentStages == 1 && !Shared::kResidentInRegisters && at.count > 0) {
       // The buffer is busy until this tile's predecessor ends. Meanwhile, bring the rows as far as L2.
-      prefetch_tile<Shared::kHeadDim>(params.resident.score, corner);
-      prefetch_tile<Shared::kHeadDim>(params.resident.dp, corner);
+      prefetch_tile<Shared::kHeadDim>(*score.map, corner);
+      prefetch_tile<Shared::kValueDim>(*dp.map, corner);
     }
-    const uint32_t barrier =
-        shared.resident_ring.claim(at, 2 * Shared::ResidentTile::kBytes + kStatisticBytes);
-    shared.resident_score[at.stage()].load(params.resident.score, corner, barrier, ptx::cache_policy(true));
-    shared.resident_dp[at.stage()].load(params.resident.dp, corner, barrier, ptx::cache_policy(true));
+    const uint32_t barrier = shared.resident_ring.claim(
+        at, sizeof(shared.resident_score[0]) + sizeof(shared.resident_dp[0]) + kStatisticBytes);
+    shared.resident_score[at.stage()].load(*score.map, corner, barrier, ptx::cache_policy(true));
+    shared.resident_dp[at.stage()].load(*dp.map, corner, barrier, ptx::cache_policy(true));
     if constexpr (!Shared::kKeysResident) {
 #pragma unroll 1
       for (int row = 0; row < Shared::kRows; row += kWarpgroupRows) {
@@ -86,16 +96,16 @@ __device__ __forceinline__ void produce(const BackwardParams& params, Shared& sh
     Cursor<Shared::kScoreStages> at;
     shared.queue.lead(work.schedule, Shared::pattern_of(work), work.tile_counter, Shared::kWidth, lane,
                       [&](const Tile& tile) {
-                        stream_blocks<Shared>(work, tile, params.streamed.score, work.statistics.lse_log2,
-                                              shared.score_block, shared.score, at);
+                        stream_blocks<Shared>(work, tile, source_of<false, kK, Shared>(params, tile),
+                                              work.statistics.lse_log2, shared.score_block, shared.score, at);
                       });
   } else if (warp == 1) {
     if (ptx::elect_one()) load_resident(params, shared);
   } else if (warp == 2 && ptx::elect_one()) {
     Cursor<Shared::kDpStages> at;
     shared.queue.follow([&](const Tile& tile) {
-      stream_blocks<Shared>(work, tile, params.streamed.dp, work.statistics.delta, shared.dp_block, shared.dp,
-                            at);
+      stream_blocks<Shared>(work, tile, source_of<false, kV, Shared>(params, tile), work.statistics.delta,
+                            shared.dp_block, shared.dp, at);
     });
   }
 }
@@ -113,6 +123,8 @@ __device__ __forceinline__ void set_up(const BackwardParams& params, Shared& sha
     const TensorPair& pair = lane == 0 ? params.resident : params.streamed;
     ptx::prefetch_map(pair.score);
     ptx::prefetch_map(pair.dp);
+  } else if ((Shared::kFeatures & kDropout) != 0 && warp == 3 && lane == 0) {
+    shared.dropout_key = params.work.pattern.dropout_key();
   }
   ptx::fence_mbarrier_init();
   __syncthreads();
@@ -140,7 +152,11 @@ __global__ void __launch_bounds__(BackwardShared<Variant>::Warps::kThreads, 1)
     Shared::Warps::become_consumer();
     const ConsumerThread thread{warp / 4 - 1, warp % 4, lane};
     if constexpr (Shared::kGradients == Gradients::kDkDvWide) {
-      WideConsumer<T, Shared>(params.work, shared, thread).run();
+      if (thread.warpgroup == 0) {
+        WideConsumer<T, Shared, true>(params.work, shared, thread).run();
+      } else {
+        WideConsumer<T, Shared, false>(params.work, shared, thread).run();
+      }
     } else if constexpr (Shared::kGradients == Gradients::kAll) {
       AllGradientsConsumer<T, Shared>(params.work, shared, thread).run();
     } else {

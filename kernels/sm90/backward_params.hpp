@@ -4,6 +4,7 @@
 #include <cuda.h>
 
 #include "geometry/backward_work.hpp"
+#include "sm90/bounded_keys.hpp"
 
 namespace attnbench::kernels::sm90 {
 
@@ -16,6 +17,7 @@ enum class Gradients {
 
 struct BackwardConfig {
   int head_dim;
+  int value_dim = head_dim;
   Gradients gradients;
   int warpgroups = 2;
   int block_width;
@@ -25,8 +27,9 @@ struct BackwardConfig {
   bool resident_in_registers = false;
   int ds_stages = 1;         // of dS, or under kDkDvWide of P, on its way to the other warpgroup
   int early_statistics = 0;  // under kAll: a thread's scores whose statistics are read early, two a register
+  unsigned features = 0;     // of a Pattern, and kSoftcap, which is then always on
 
-  unsigned features = 0;  // of a Pattern
+  static constexpr unsigned kCompiledApart = kEveryFeature;
 
   [[nodiscard]] constexpr int row_groups() const {
     return gradients == Gradients::kDkDvWide ? 1 : warpgroups;
@@ -41,6 +44,7 @@ struct TensorPair {
 struct BackwardParams {
   TensorPair resident;
   TensorPair streamed;
+  const BoundedKeys* bounded;  // may be null
   BackwardWork work;
   bool follows_prepare;  // otherwise it follows, and overlaps, a kernel that has already waited for it
 };

@@ -31,31 +31,44 @@ BackwardTiles tiles_of(const BackwardConfig& config, const Card& card) {
           .ctas_at_once = card.sms};
 }
 
-void run(const Problem& problem, const Card& card, const Kernel& kernel, const BackwardWork& work,
-         bool follows_prepare, cudaStream_t stream) {
-  const auto queries = [&](int rows) {
-    return TensorPair{query_map(problem, problem.q.tensor, rows),
-                      query_map(problem, problem.d_o.tensor, rows)};
-  };
-  const auto keys = [&](int rows) {
-    return TensorPair{key_map(problem, problem.k.tensor, rows), key_map(problem, problem.v.tensor, rows)};
-  };
-  const int rows = work.schedule.tile_tokens;
-  const int width = kernel.config.block_width;
-  const bool queries_resident = kernel.config.gradients == Gradients::kDq;
-  const BackwardParams params{.resident = queries_resident ? queries(rows) : keys(rows),
-                              .streamed = queries_resident ? keys(width) : queries(width),
-                              .work = work,
-                              .follows_prepare = follows_prepare};
-  Launch what = launch_of(kernel, problem.dtype, std::min(work.schedule.tiles, card.sms));
-  what.dependent = true;
-  launch(what, &params, stream);
+// All but the work.
+BackwardParams map_tensors(const Problem& problem, const BackwardConfig& config,
+                           const BoundedKeysSpace& bounded, std::byte* workspace, cudaStream_t stream) {
+  const int rows = config.row_groups() * kWarpgroupRows;
+  const bool queries_resident = config.gradients == Gradients::kDq;
+  const int query_rows = queries_resident ? rows : config.block_width;
+  const int key_rows = queries_resident ? config.block_width : rows;
+  const TensorPair queries{tensor_map(problem.q, query_rows), tensor_map(problem.d_o, query_rows)};
+  const TensorPair keys{tensor_map(problem.k, key_rows), tensor_map(problem.v, key_rows)};
+  return {.resident = queries_resident ? queries : keys,
+          .streamed = queries_resident ? keys : queries,
+          .bounded = bounded.build(problem, keys.score, keys.dp, workspace, stream)};
+}
+
+void run(const Problem& problem, const Card& card, const std::vector<const Kernel*>& kernels,
+         const BackwardPass& pass, const std::vector<BoundedKeysSpace>& bounded, std::byte* workspace,
+         cudaStream_t stream) {
+  std::vector<BackwardParams> params;
+  for (size_t i = 0; i < kernels.size(); ++i)
+    params.push_back(map_tensors(problem, kernels[i]->config, bounded[i], workspace, stream));
+  pass.run(workspace, stream, [&](size_t i, const BackwardWork& work) {
+    params[i].work = work;
+    params[i].follows_prepare = i == 0;
+    Launch what = launch_of(*kernels[i], problem.dtype, std::min(work.schedule.tiles, card.sms));
+    what.dependent = true;
+    launch(what, &params[i], stream);
+  });
 }
 
 // The kernel with the longer tiles goes first, and the other's fill its tail.
 std::vector<const Kernel*> choose_kernels(const Problem& problem, const Card& card) {
-  const auto making = [&](Gradients gradients, Gradients or_gradients) {
+  const auto tightest = [&](auto wanted) {
     return tightest_kernel<BackwardConfig>(problem, card, [&](const Kernel& kernel) {
+      return ((kernel.config.features & kSoftcap) != 0) == (problem.softcap != 0) && wanted(kernel);
+    });
+  };
+  const auto making = [&](Gradients gradients, Gradients or_gradients) {
+    return tightest([&](const Kernel& kernel) {
       return kernel.config.gradients == gradients || kernel.config.gradients == or_gradients;
     });
   };
@@ -65,8 +78,7 @@ std::vector<const Kernel*> choose_kernels(const Problem& problem, const Card& ca
   if (problem.deterministic || !prefers_one_kernel(problem)) all = nullptr;
 
   if (!problem.variant.empty()) {
-    const Kernel* named = tightest_kernel<BackwardConfig>(
-        problem, card, [&](const Kernel& kernel) { return kernel.name == problem.variant; });
+    const Kernel* named = tightest([&](const Kernel& kernel) { return kernel.name == problem.variant; });
     if (named == nullptr) return {};
     all = named->config.gradients == Gradients::kAll ? named : nullptr;
     (named->config.gradients == Gradients::kDq ? dq : dkdv) = named;
@@ -87,13 +99,16 @@ std::optional<Plan> plan_backward(const Problem& problem, const Card& card) {
   const std::vector<const Kernel*> kernels = choose_kernels(problem, card);
   if (kernels.empty()) return std::nullopt;
   std::vector<BackwardTiles> tiles;
-  for (const Kernel* kernel : kernels) tiles.push_back(tiles_of(kernel->config, card));
-  const BackwardPass pass(problem, tiles, true);
-  return Plan{full_names(kernels) + pass.describe_parts(), pass.workspace_bytes(),
+  WorkspaceLayout layout;
+  std::vector<BoundedKeysSpace> bounded;
+  for (const Kernel* kernel : kernels) {
+    tiles.push_back(tiles_of(kernel->config, card));
+    bounded.emplace_back(problem, layout);
+  }
+  const BackwardPass pass(problem, tiles, true, layout);
+  return Plan{full_names(kernels) + pass.describe_parts(), layout.bytes(),
               [=](std::byte* workspace, cudaStream_t stream) {
-                pass.run(workspace, stream, [&](size_t i, const BackwardWork& work) {
-                  run(problem, card, *kernels[i], work, i == 0, stream);
-                });
+                run(problem, card, kernels, pass, bounded, workspace, stream);
               }};
 }
 

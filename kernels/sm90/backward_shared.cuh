@@ -19,6 +19,7 @@ struct StreamState {
 template <typename Variant>
 struct BackwardShared {
   static constexpr int kHeadDim = Variant::kConfig.head_dim;
+  static constexpr int kValueDim = Variant::kConfig.value_dim;
   static constexpr Gradients kGradients = Variant::kConfig.gradients;
   static constexpr int kWarpgroups = Variant::kConfig.warpgroups;
   static constexpr int kRowGroups = Variant::kConfig.row_groups();
@@ -32,23 +33,23 @@ struct BackwardShared {
   static constexpr int kRows = kRowGroups * kWarpgroupRows;
   static constexpr int kConsumerWarps = 4 * kWarpgroups;
   static constexpr unsigned kFeatures = Variant::kConfig.features;
+  static constexpr bool kCaps = (kFeatures & kSoftcap) != 0;
   static constexpr int kEarlyStatistics = Variant::kConfig.early_statistics;
-  using Warps = Roles<kWarpgroups, (kFeatures & kBlockMask) != 0>;
+  // Streaming four slabs through a map that is chosen at run time also takes more than the least registers.
+  using Warps = Roles<kWarpgroups, (kFeatures & kBlockMask) != 0 || (!kKeysResident && kHeadDim > 192)>;
 
-  static constexpr int kAccumulatorRegisters = kGradients == Gradients::kDkDvWide
-                                                   ? kWidth / 2 + kHeadDim / 2
-                                                   : kWidth + (kKeysResident ? kHeadDim : kHeadDim / 2);
+  static constexpr int kAccumulatorRegisters =
+      kGradients == Gradients::kDkDvWide ? kWidth / 2 + kHeadDim / 2
+                                         : kWidth + kHeadDim / 2 + (kKeysResident ? kValueDim / 2 : 0);
   static_assert(kAccumulatorRegisters < Warps::kConsumerRegisters);
   static_assert(!kKeysResident || kTokenPadding % kWidth == 0,
                 "a block must not run past its head's statistics");
   static_assert(kGradients != Gradients::kAll ||
                     (kWarpgroups == 2 && kWidth / kWarpgroupRows * slab_count(kHeadDim) == 2),
                 "each warpgroup makes 64 x 64 of a block's dQ");
-  static_assert(kMaskBlock % kRows == 0 && kMaskBlock % kWidth == 0);
+  static_assert((kFeatures & kBlockMask) == 0 || (kMaskBlock % kRows == 0 && kMaskBlock % kWidth == 0));
 
   using Queue = TileQueue<kRowGroups, kScoreStages>;
-  using ResidentTile = SharedTile<kRows, kHeadDim>;
-  using Block = SharedTile<kWidth, kHeadDim>;
   using DsTile = SharedTile<kRows, kWidth>;  // dS transposed
 
   static __device__ __forceinline__ Pattern pattern_of(const BackwardWork& work) {
@@ -56,23 +57,24 @@ struct BackwardShared {
   }
 
   // The operands of the products: a warpgroup's resident rows, and a streamed block summed either way.
-  static __device__ __forceinline__ OverColumns<kRows> rows_of(const ResidentTile* stages,
+  template <typename Resident>
+  static __device__ __forceinline__ OverColumns<kRows> rows_of(const Resident* stages,
                                                                Cursor<kResidentStages> at, int group) {
-    return {stages->address(kWarpgroupRows * group), at.stage() * ResidentTile::kBytes};
+    return {stages->address(kWarpgroupRows * group), at.stage() * Resident::kBytes};
   }
-  template <int kStages>
+  template <typename Block, int kStages>
   static __device__ __forceinline__ OverColumns<kWidth> over_head(const Block* stages, Cursor<kStages> at) {
     return {stages->address(), at.stage() * Block::kBytes};
   }
-  template <int kStages>
+  template <typename Block, int kStages>
   static __device__ __forceinline__ OverRows<kWidth> over_block(const Block* stages, Cursor<kStages> at) {
     return {stages->address(), at.stage() * Block::kBytes};
   }
 
-  ResidentTile resident_score[kResidentStages];
-  ResidentTile resident_dp[kResidentStages];
-  Block score_block[kScoreStages];
-  Block dp_block[kDpStages];
+  SharedTile<kRows, kHeadDim> resident_score[kResidentStages];
+  SharedTile<kRows, kValueDim> resident_dp[kResidentStages];
+  SharedTile<kWidth, kHeadDim> score_block[kScoreStages];
+  SharedTile<kWidth, kValueDim> dp_block[kDpStages];
   [[no_unique_address]] Optional<kGradients == Gradients::kAll, DsTile[kDsStages]> ds;
 
   [[no_unique_address]] Optional<kGradients == Gradients::kDkDvWide,
@@ -86,6 +88,7 @@ struct BackwardShared {
   Queue queue;
   Ring<kResidentStages> resident_ring;  // filled by TMA, released by every consumer warp
   Ring<kDsStages> exchange_ring;  // of `p`: the first warpgroup's warps fill it, and the second's release it
+  uint32_t dropout_key;           // read at each step, which spares a register
 };
 
 }  // namespace attnbench::kernels::sm90

@@ -1,5 +1,5 @@
-// What a consumer warp does in each of the Hopper backward designs: it follows the tiles, masks and drops
-// weights, and stores its resident rows' gradients.
+// What a consumer warp does in each of the Hopper backward designs: it follows the tiles, makes P and
+// dS, and stores its resident rows' gradients.
 #pragma once
 
 #include "common/softmax.cuh"
@@ -18,18 +18,22 @@ class BackwardWarp {
         row(kWarpgroupRows * row_group(thread) + kWarpRows * thread.warp),
         work_(work),
         pattern_(Shared::pattern_of(work)),
+        dropout_key_(shared.dropout_key),
         lane_(thread.lane) {}
 
   // The next block that is not skipped.
   __device__ __forceinline__ int after(int block) { return tiles.after(block, kWidth, pattern_); }
 
+  // Caps and masks the products.
   template <int kCount>
-  __device__ __forceinline__ void mask(float (&scores)[kCount], int block) const {
+  __device__ __forceinline__ void make_scores(float (&scores)[kCount], int block, bool ragged = false) const {
+    if constexpr (Shared::kCaps) cap_scores<T>(scores, work_.scale);
+    if (tiles.unmasked(block) & !ragged) return;
     const Tile& tile = tiles.tile();
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
-      mask_row(scores, half, pattern_, token(half), exists(half) ? tile.columns : Range{0, 0},
-               tile.first_column(block, kWidth), lane_);
+      mask_row(scores, half, pattern_.of_entry(tile.batch), token(half),
+               exists(half) ? tile.columns : Range{0, 0}, tile.first_column(block, kWidth), lane_);
     }
     __syncwarp();
   }
@@ -42,18 +46,31 @@ class BackwardWarp {
   __device__ __forceinline__ Kept draw_dropout(int query_head, int block) const {
     if (!drops()) return {};
     const Tile& tile = tiles.tile();
-    return Kept(pattern_.dropout, work_.head_index(tile, query_head), tile.first_token + row,
-                tile.first_column(block, kWidth), lane_);
+    return Kept(pattern_.dropout.with_key(dropout_key_), work_.head_index(tile, query_head),
+                tile.first_token + row, tile.first_column(block, kWidth), lane_);
+  }
+
+  // Under a softcap, make_ds does this.
+  template <int kCount, typename Statistic>
+  __device__ __forceinline__ void make_p(float (&scores)[kCount], Statistic lse_log2) const {
+    if constexpr (!Shared::kCaps) scores_to_probabilities(scores, work_.scale.log2, lse_log2);
   }
 
   template <int kCount, typename Statistic>
-  __device__ __forceinline__ void make_ds(float (&dp)[kCount], float (&p)[kCount], Statistic delta,
-                                          Kept kept) const {
+  __device__ __forceinline__ void make_ds(float (&dp)[kCount], float (&p)[kCount], Statistic lse_log2,
+                                          Statistic delta, Kept kept) const {
+    const auto make = [&](auto... kept_or_none) {
+      if constexpr (Shared::kCaps) {
+        capped_dp_to_ds(dp, p, work_.scale.log2, lse_log2, delta, kept_or_none...);
+      } else {
+        dp_to_ds(dp, p, delta, kept_or_none...);
+      }
+    };
     // A branch here would make ptxas spill.
     if constexpr ((Shared::kFeatures & kDropout) != 0) {
-      dp_to_ds(dp, p, delta, kept);
+      make(kept);
     } else {
-      dp_to_ds(dp, p, delta);
+      make();
     }
   }
 
@@ -70,7 +87,7 @@ class BackwardWarp {
 #pragma unroll
       for (int half = 0; half < 2; ++half) {
         store_direct(gradient, half, row_of<T>(to.tensor, tile.batch, head, token(half)),
-                     exists(half) ? work_.head_dim : 0, lane_);
+                     exists(half) ? to.channels : 0, lane_);
       }
     }
     clear(gradient);
@@ -95,7 +112,31 @@ class BackwardWarp {
 
   const BackwardWork& work_;
   const Pattern pattern_;
+  const uint32_t& dropout_key_;
   const int lane_;
+};
+
+// A warpgroup's resident rows of one tensor, as an operand: in its registers if the config says so.
+template <typename Shared, int kChannels>
+class ResidentRows {
+ public:
+  using Stage = SharedTile<Shared::kRows, kChannels>;
+
+  __device__ __forceinline__ void read(const Stage& stage, int first_row, int lane) {
+    if constexpr (Shared::kResidentInRegisters) stage.read_rows(held_, first_row, lane);
+  }
+
+  __device__ __forceinline__ auto operand(const Stage* stages, Cursor<Shared::kResidentStages> at,
+                                          int group) const {
+    if constexpr (Shared::kResidentInRegisters) {
+      return &held_[0];
+    } else {
+      return Shared::rows_of(stages, at, group);
+    }
+  }
+
+ private:
+  uint32_t held_[Shared::kResidentInRegisters ? round_up(kChannels, 16) / 4 : 1];
 };
 
 // S or dP: a warpgroup's resident rows, in registers or shared memory, times a streamed block.

@@ -4,15 +4,15 @@
 //   The first   waits for block j, makes S and P, hands P over through shared memory, and adds to dV.
 //   The second  waits for block j, makes dP, waits for P, makes dS, and adds to dK.
 //
-// That dependency keeps them out of phase, so they need no ping-pong. A dropped weight is handed over
-// negated.
+// That dependency keeps them out of phase, so they need no ping-pong. A weight is handed over times a
+// softcap's slope, and negated if it is dropped.
 #pragma once
 
 #include "sm90/backward_warp.cuh"
 
 namespace attnbench::kernels::sm90 {
 
-template <typename T, typename Shared>
+template <typename T, typename Shared, bool kOwnsDv>
 class WideConsumer {
  public:
   __device__ __forceinline__ WideConsumer(const BackwardWork& work, Shared& shared, ConsumerThread thread)
@@ -21,7 +21,7 @@ class WideConsumer {
   __device__ __forceinline__ void run() {
     clear(gradient_);
     for (auto& tiles = warp_.tiles; tiles.blocks() > 0; tiles.next()) {
-      shared_.resident_ring.wait_full(resident_at_);
+      open_tile();
 #pragma unroll 1
       for (int query_head = 0; query_head < work_.query_heads; ++query_head) {
 #pragma unroll 1
@@ -30,36 +30,55 @@ class WideConsumer {
         }
       }
       resident_at_.advance();
-      warp_.flush(gradient_, owns_dv() ? work_.dv_factor : work_.dq_dk_factor,
-                  owns_dv() ? work_.d_v : work_.d_k);
+      warp_.flush(gradient_, own(work_.dv_factor, work_.dq_dk_factor), own(work_.d_v, work_.d_k));
     }
   }
 
  private:
-  static constexpr int kHeadDim = Shared::kHeadDim;
+  static constexpr int kDepth = kOwnsDv ? Shared::kHeadDim : Shared::kValueDim;     // of S or dP
+  static constexpr int kChannels = kOwnsDv ? Shared::kValueDim : Shared::kHeadDim;  // of dV or dK
   static constexpr int kWidth = Shared::kWidth;
   static constexpr int kCount = kWidth / 2;
   static_assert(Shared::kScoreStages == Shared::kDpStages && Shared::kWarpgroups == 2);
 
+  template <typename First, typename Second>
+  static __device__ __forceinline__ auto& own(First& of_first, Second& of_second) {
+    if constexpr (kOwnsDv) {
+      return of_first;
+    } else {
+      return of_second;
+    }
+  }
+
+  __device__ __forceinline__ void open_tile() {
+    shared_.resident_ring.wait_full(resident_at_);
+    if constexpr (Shared::kResidentInRegisters) {
+      rows_.read(own(shared_.resident_score, shared_.resident_dp)[resident_at_.stage()], warp_.row,
+                 thread_.lane);
+      ptx::fence_async_shared();  // the reads must be done before TMA may overwrite them
+      __syncwarp();
+      shared_.resident_ring.release_if(resident_at_, thread_.lane == 0);
+    }
+  }
+
   __device__ __forceinline__ void step(int query_head, int block, bool last) {
     // Each warpgroup multiplies by both streamed blocks, in opposite orders.
-    const auto* first = owns_dv() ? shared_.score_block : shared_.dp_block;
-    const auto* second = owns_dv() ? shared_.dp_block : shared_.score_block;
-    auto& first_ring = owns_dv() ? shared_.score.ring : shared_.dp.ring;
-    auto& second_ring = owns_dv() ? shared_.dp.ring : shared_.score.ring;
+    auto& first_ring = own(shared_.score.ring, shared_.dp.ring);
+    auto& second_ring = own(shared_.dp.ring, shared_.score.ring);
 
     first_ring.wait_full(at_);
-    issue_over_head<T, kHeadDim>(
-        values_, Shared::rows_of(owns_dv() ? shared_.resident_score : shared_.resident_dp, resident_at_, 0),
-        Shared::over_head(first, at_));
+    issue_over_head<T, kDepth>(
+        values_, rows_.operand(own(shared_.resident_score, shared_.resident_dp), resident_at_, 0),
+        Shared::over_head(own(shared_.score_block, shared_.dp_block), at_));
     second_ring.wait_full(at_);
     typename BackwardWarp<T, Shared>::Kept kept{};
-    if (owns_dv()) kept = warp_.draw_dropout(query_head, block);
+    if constexpr (kOwnsDv) kept = warp_.draw_dropout(query_head, block);
     ptx::wgmma_wait<0>();
     ptx::pin(values_);
-    shared_.resident_ring.release_if(resident_at_, last && thread_.lane == 0);
+    if constexpr (!Shared::kResidentInRegisters)
+      shared_.resident_ring.release_if(resident_at_, last && thread_.lane == 0);
 
-    if (owns_dv()) {
+    if constexpr (kOwnsDv) {
       make_p(block, kept);
     } else {
       make_ds();
@@ -71,7 +90,8 @@ class WideConsumer {
     ptx::pin(rounded);
     ptx::pin(gradient_);
     ptx::wgmma_fence();
-    multiply<T, kWidth>(gradient_, rounded, Shared::over_block(second, at_), true);
+    multiply<T, kWidth>(gradient_, rounded,
+                        Shared::over_block(own(shared_.dp_block, shared_.score_block), at_), true);
     ptx::wgmma_commit();
     ptx::wgmma_wait<0>();
     ptx::pin(gradient_);
@@ -79,24 +99,26 @@ class WideConsumer {
   }
 
   __device__ __forceinline__ void make_p(int block, typename BackwardWarp<T, Shared>::Kept kept) {
-    if (!warp_.tiles.unmasked(block)) warp_.mask(values_, block);
-    scores_to_probabilities(values_, work_.scale_log2,
-                            ByColumn{shared_.score.statistic[at_.stage()], thread_.lane});
-    if (warp_.drops()) {
-#pragma unroll
-      for (int i = 0; i < kCount; ++i) values_[i] = kept[i] ? values_[i] : -values_[i];
-    }
+    warp_.make_scores(values_, block);
     shared_.exchange_ring.wait_empty(p_at_);
+    float handed[kCount];
 #pragma unroll
-    for (int i = 0; i < kCount; i += 4)
-      p_slot(i) = {values_[i], values_[i + 1], values_[i + 2], values_[i + 3]};
+    for (int i = 0; i < kCount; ++i) handed[i] = Shared::kCaps ? cap_slope(values_[i]) : 1.F;
+    scores_to_probabilities(values_, work_.scale.log2,
+                            ByColumn{shared_.score.statistic[at_.stage()], thread_.lane});
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) {
+      handed[i] *= values_[i];
+      if ((Shared::kFeatures & kDropout) != 0 && !kept[i]) {
+        handed[i] = -handed[i];
+        values_[i] = 0.F;
+      }
+    }
+#pragma unroll
+    for (int i = 0; i < kCount; i += 4) p_slot(i) = {handed[i], handed[i + 1], handed[i + 2], handed[i + 3]};
     __syncwarp();
     ptx::mbarrier_arrive_if(shared_.exchange_ring.full_barrier(p_at_), thread_.lane == 0);
     p_at_.advance();
-    if (warp_.drops()) {
-#pragma unroll
-      for (float& p : values_) p = p < 0.F ? 0.F : p;
-    }
   }
 
   __device__ __forceinline__ void make_ds() {
@@ -126,10 +148,6 @@ class WideConsumer {
     return shared_.p[p_at_.stage()][i / 4][thread_.warp * kWarpThreads + thread_.lane];
   }
 
-  __device__ __forceinline__ bool owns_dv() const {
-    return thread_.warpgroup == 0;
-  }
-
   const BackwardWork& work_;
   Shared& shared_;
   const ConsumerThread thread_;
@@ -138,8 +156,9 @@ class WideConsumer {
   Cursor<Shared::kScoreStages> at_;
   Cursor<Shared::kDsStages> p_at_;
 
+  ResidentRows<Shared, kDepth> rows_;
   float values_[kCount];  // S then P, or dP then dS
-  float gradient_[kHeadDim / 2];
+  float gradient_[kChannels / 2];
 };
 
 }  // namespace attnbench::kernels::sm90

@@ -2,7 +2,7 @@
 //
 //   1. Wait for K(j) and for this warpgroup's turn. Issue S = Q K(j)'.
 //   2. Wait for V(j - 1). Issue O += P(j - 1) V(j - 1), and pass the turn on.
-//   3. Wait for S and release K(j). Mask, and start on the weights.
+//   3. Wait for S and release K(j). Cap, mask, and start on the weights.
 //   4. Wait for O and release V(j - 1). Finish P(j), under the next warpgroup's products.
 //
 // The pairing carries on across tiles: a tile's first Q K' goes with its predecessor's last P V.
@@ -71,11 +71,12 @@ class ForwardConsumer {
     q_ring().wait_full(q_at_);
     issue_products<kOverlap>();
     await_scores<kOverlap>(block);
+    if (capped()) cap_scores<T>(scores_, params_.out.scale);
     if (!tiles_.unmasked(block)) mask(block);
 
     OnlineSoftmax before = softmax_;
     softmax_ = {};
-    Weigher weigh{params_.out.scale_log2};
+    Weigher weigh{params_.out.scale.log2};
     float unused[2];
     const bool fair = softmax_.raise<T>(scores_, weigh, unused);
     draw_dropout(block);
@@ -105,10 +106,11 @@ class ForwardConsumer {
 
     const bool betting = bet_.on();
     const bool unmasked = tiles_.unmasked(block);
-    Weigher weigh = softmax_.weigher(params_.out.scale_log2);
+    Weigher weigh = softmax_.weigher(params_.out.scale.log2);
     float correction[2];
     bool fair = false;
-    if (!(betting & unmasked)) {  // one branch on the usual path
+    if (!(betting & unmasked & !capped())) {  // one branch on the usual path
+      if (capped()) cap_scores<T>(scores_, params_.out.scale);
       if (!unmasked) mask(block);
       if (!betting) fair = softmax_.raise<T>(scores_, weigh, correction);
     }
@@ -167,7 +169,7 @@ class ForwardConsumer {
   __device__ __forceinline__ void draw_dropout(int block) {
     if (!Shared::kDrops) return;
     const Tile& tile = tiles_.tile();
-    dropout_.draw(pattern_.dropout, tile.batch * params_.out.heads + tile.head,
+    dropout_.draw(pattern_.dropout.with_key(shared_.dropout_key), tile.batch * params_.out.heads + tile.head,
                   params_.schedule.first_token(tile, thread_.warpgroup) + kWarpRows * thread_.warp,
                   tile.first_column(block, kBlockKeys), thread_.lane);
   }
@@ -217,7 +219,7 @@ class ForwardConsumer {
   __device__ __forceinline__ void issue_products() {
     shared_.k_ring.wait_full(k_at_);
     ping_pong_.wait_turn();
-    const OverColumns<kBlockKeys> k{shared_.k[0].address(), k_at_.stage() * Shared::KvTile::kBytes};
+    const OverColumns<kBlockKeys> k{shared_.k[0].address(), k_at_.stage() * Shared::KTile::kBytes};
     ptx::wgmma_fence();
     const OverColumns<kWarpgroupRows> q{shared_.q[thread_.warpgroup][0].address(),
                                         q_at_.stage() * Shared::QTile::kBytes};
@@ -232,7 +234,7 @@ class ForwardConsumer {
     ptx::pin(o_);
     ptx::pin(p_);
     ptx::wgmma_fence();
-    const OverRows<kBlockKeys> v{shared_.v[0].address(), v_at_.stage() * Shared::KvTile::kBytes};
+    const OverRows<kBlockKeys> v{shared_.v[0].address(), v_at_.stage() * Shared::VTile::kBytes};
     multiply<T, kBlockKeys>(o_, p_, v, o_started_);
     ptx::wgmma_commit();
   }
@@ -253,12 +255,17 @@ class ForwardConsumer {
     shared_.v_ring.release(v_at_, thread_.lane);
   }
 
+  __device__ __forceinline__ bool capped() const {
+    return params_.out.scale.capped();
+  }
+
   __device__ __forceinline__ void mask(int block) {
     const Tile& tile = tiles_.tile();
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
-      mask_row(scores_, half, pattern_, query_row<Shared>(params_.schedule, tile, thread_, half).token,
-               tile.columns, tile.first_column(block, kBlockKeys), thread_.lane);
+      mask_row(scores_, half, pattern_.of_entry(tile.batch),
+               query_row<Shared>(params_.schedule, tile, thread_, half).token, tile.columns,
+               tile.first_column(block, kBlockKeys), thread_.lane);
     }
     __syncwarp();
   }
@@ -290,7 +297,7 @@ class ForwardConsumer {
   bool o_started_ = false;  // until then, P * V overwrites O
   PairDropout<kScores> dropout_;
   float scores_[kScores];
-  float o_[kHeadDim / 2];
+  float o_[Shared::kValueDim / 2];
   uint32_t p_[kScores / 2];
 };
 

@@ -14,13 +14,31 @@
 
 namespace attnbench::kernels::sm90 {
 
-template <typename Shared>
-__device__ __forceinline__ void load_block(const ForwardParams& params, const Tile& tile, int block,
-                                           const CUtensorMap& map, typename Shared::KvTile* stages,
-                                           Ring<Shared::kStages>& ring, Cursor<Shared::kStages> at) {
-  const ptx::Corner corner{0, tile.kv_head, tile.first_column(block, Shared::kBlockKeys), tile.batch};
-  stages[at.stage()].load(map, corner, ring.claim(at, Shared::KvTile::kBytes),
-                          ptx::cache_policy(params.kv_leaves_l2_first));
+template <KeyTensor kWhich, typename Shared>
+__device__ __forceinline__ void load_block(const ForwardParams& params, Shared& shared,
+                                           const TokenSource& source, const Tile& tile, int block,
+                                           Cursor<Shared::kStages> at) {
+  const ptx::Corner corner{0, tile.kv_head, tile.first_column(block, Shared::kBlockKeys) - source.first,
+                           tile.batch};
+  const auto load = [&](auto& stage, Ring<Shared::kStages>& ring) {
+    stage.load(*source.map, corner, ring.claim(at, sizeof(stage)),
+               ptx::cache_policy(params.kv_leaves_l2_first));
+  };
+  if constexpr (kWhich == kK) {
+    load(shared.k[at.stage()], shared.k_ring);
+  } else {
+    load(shared.v[at.stage()], shared.v_ring);
+  }
+}
+
+template <KeyTensor kWhich, typename Shared>
+__device__ __forceinline__ void load_blocks(const ForwardParams& params, Shared& shared, const Tile& tile,
+                                            Cursor<Shared::kStages>& at) {
+  const TokenSource source(params.kv[kWhich], params.bounded, kWhich, tile.batch);
+#pragma unroll 1
+  for (int block = 0; block < tile.blocks; ++block, at.advance()) {
+    load_block<kWhich>(params, shared, source, tile, block, at);
+  }
 }
 
 // A warpgroup without rows gets a Q too, which keeps the rings in step.
@@ -62,22 +80,22 @@ __device__ __forceinline__ void schedule_sparse(const ForwardParams& params, Sha
 }
 
 // By a whole warp, which finds the live blocks together.
-template <typename Shared, bool kKeys>
+template <KeyTensor kWhich, typename Shared>
 __device__ __forceinline__ void load_sparse(const ForwardParams& params, Shared& shared) {
   const Pattern pattern = params.pattern.only<Shared::kFeatures>();
   Cursor<Shared::kStages> at;
   for (TileReader tiles(shared.queue, 0); tiles.blocks() > 0; tiles.next()) {
     const Tile tile = tiles.tile();
+    const TokenSource source(params.kv[kWhich], params.bounded, kWhich, tile.batch);
     int ending_from = tile.blocks - tile.blocks / 16 - 3;
 #pragma unroll 1
     for (int block = 0; block < tile.blocks;
          block = tiles.after(block, Shared::kBlockKeys, pattern), at.advance()) {
-      const bool ending = kKeys && block >= ending_from;
+      const bool ending = kWhich == kK && block >= ending_from;
       if (ending) ending_from = tile.blocks;
       if (ptx::elect_one()) {
         if (ending) ptx::mbarrier_arrive(ptx::shared_address(&shared.tile_ending));
-        load_block<Shared>(params, tile, block, kKeys ? params.k : params.v, kKeys ? shared.k : shared.v,
-                           kKeys ? shared.k_ring : shared.v_ring, at);
+        load_block<kWhich>(params, shared, source, tile, block, at);
       }
       __syncwarp();
     }
@@ -87,26 +105,18 @@ __device__ __forceinline__ void load_sparse(const ForwardParams& params, Shared&
 template <typename Shared>
 __device__ __forceinline__ void produce(const ForwardParams& params, Shared& shared, int warp, int lane) {
   Cursor<Shared::kStages> at;
-  const auto loader = [&](const CUtensorMap& map, typename Shared::KvTile* stages,
-                          Ring<Shared::kStages>& ring) {
-    return [&, stages](const Tile& tile) {
-#pragma unroll 1
-      for (int block = 0; block < tile.blocks; ++block, at.advance()) {
-        load_block<Shared>(params, tile, block, map, stages, ring, at);
-      }
-    };
-  };
   if (warp == 1) {
     if (ptx::elect_one()) load_q(params, shared);
   } else if constexpr (Shared::kSkips) {
     if (warp == 0) schedule_sparse(params, shared, lane);
-    if (warp == 2) load_sparse<Shared, false>(params, shared);
-    if (warp == 3) load_sparse<Shared, true>(params, shared);
+    if (warp == 2) load_sparse<kV>(params, shared);
+    if (warp == 3) load_sparse<kK>(params, shared);
   } else if (warp == 0) {
     shared.queue.lead(params.schedule, params.pattern.only<Shared::kFeatures>(), params.tile_counter,
-                      Shared::kBlockKeys, lane, loader(params.k, shared.k, shared.k_ring));
+                      Shared::kBlockKeys, lane,
+                      [&](const Tile& tile) { load_blocks<kK>(params, shared, tile, at); });
   } else if (warp == 2 && ptx::elect_one()) {
-    shared.queue.follow(loader(params.v, shared.v, shared.v_ring));
+    shared.queue.follow([&](const Tile& tile) { load_blocks<kV>(params, shared, tile, at); });
   }
 }
 
@@ -120,9 +130,10 @@ __device__ __forceinline__ void set_up(const ForwardParams& params, Shared& shar
     shared.q_ring[lane].init(1, 4);
   } else if (warp == 3 && lane == 0) {
     if constexpr (Shared::kSkips) ptx::mbarrier_init(ptx::shared_address(&shared.tile_ending), 1);
+    if constexpr (Shared::kDrops) shared.dropout_key = params.pattern.dropout_key();
     ptx::prefetch_map(params.q);
-    ptx::prefetch_map(params.k);
-    ptx::prefetch_map(params.v);
+    ptx::prefetch_map(params.kv[kK]);
+    ptx::prefetch_map(params.kv[kV]);
     if constexpr (Shared::kStagedColumns > 0) ptx::prefetch_map(params.staged_o);
   }
   if (Shared::kDecode && kWarpgroupRows % params.schedule.pack.value() != 0) {
@@ -135,24 +146,23 @@ __device__ __forceinline__ void set_up(const ForwardParams& params, Shared& shar
   __syncthreads();
 }
 
-// TMA fetches its map before it asks for data. Meanwhile the idle consumers, a row each, bring the data to
-// L2.
+// TMA fetches its map before it asks for data. Meanwhile idle consumers bring a row each to L2.
 template <typename T, typename Shared>
 __device__ __forceinline__ void prefetch_first_tile(const ForwardParams& params, int index) {
   const Tile tile = params.schedule.tile(blockIdx.x, Shared::kBlockKeys, params.pattern.only<0>());
-  const auto prefetch = [&](const attnbench_tensor& tensor, int head, int token) {
+  const auto prefetch = [&](const attnbench_tensor& tensor, int channels, int head, int token) {
     const T* row = row_of<T>(tensor, tile.batch, head, token);
 #pragma unroll
     for (int column = 0; column < Shared::kHeadDim; column += kSlabColumns) {
-      if (column < params.out.head_dim) ptx::prefetch_line(row + column);
+      if (column < channels) ptx::prefetch_line(row + column);
     }
   };
   if (const int key = tile.columns.begin + index; index < kWarpgroupThreads && key < tile.columns.end) {
-    prefetch(params.unmapped.k, tile.kv_head, key);
-    prefetch(params.unmapped.v, tile.kv_head, key);
+    prefetch(params.unmapped.k, params.unmapped.head_dim, tile.kv_head, key);
+    prefetch(params.unmapped.v, params.out.value_dim, tile.kv_head, key);
   }
   const TileRow query = params.schedule.row<true>(tile, 0, index);
-  if (query.exists) prefetch(params.unmapped.q, query.head, query.token);
+  if (query.exists) prefetch(params.unmapped.q, params.unmapped.head_dim, query.head, query.token);
   __syncwarp();
 }
 
@@ -164,7 +174,7 @@ __global__ void __launch_bounds__(ForwardShared<Variant>::Warps::kThreads, Varia
   const int warp = uniform(threadIdx.x / kWarpThreads);
   const int lane = threadIdx.x % kWarpThreads;
   set_up(params, shared, warp, lane);
-  ptx::wait_for_prerequisite();  // a packed batch's index
+  ptx::wait_for_prerequisite();  // the index of the rows
   if constexpr (Shared::kDecode) ptx::launch_dependents();
 
   if (warp < 4) {

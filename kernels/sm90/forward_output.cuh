@@ -59,17 +59,17 @@ __device__ __forceinline__ void store_split(const ForwardParams& params, const T
   for (int half = 0; half < 2; ++half) {
     const TileRow row = query_row<Shared>(params.schedule, tile, thread, half);
     store_direct(o, half, store_split_state(params.out, tile, row, softmax, half, thread.lane),
-                 row.exists ? params.out.head_dim : 0, thread.lane);
+                 row.exists ? params.out.value_dim : 0, thread.lane);
   }
 }
 
 template <typename T, typename Shared, int kCount>
 __device__ __forceinline__ void store_whole(const ForwardParams& params, Shared& shared, const Tile& tile,
                                             ConsumerThread thread, float (&o)[kCount],
-                                            const OnlineSoftmax& softmax) {
+                                            OnlineSoftmax softmax) {
   const float boost = Shared::kDrops ? params.pattern.dropout.scale<float>() : 1.F;
-  const float factor[2] = {boost * normaliser(softmax.sum[0]), boost * normaliser(softmax.sum[1])};
-  scale_rows(o, factor);
+  normalise(o, softmax, params.out, boost,
+            [&](int half) { return query_row<Shared>(params.schedule, tile, thread, half).head; });
 
   if constexpr (Shared::kStagedColumns > 0) {
     const int warp = 4 * thread.warpgroup + thread.warp;
@@ -82,7 +82,7 @@ __device__ __forceinline__ void store_whole(const ForwardParams& params, Shared&
     const TileRow row = query_row<Shared>(params.schedule, tile, thread, half);
     if constexpr (Shared::kStagedColumns == 0) {
       store_direct(o, half, row_of<T>(params.out.o, tile.batch, row.head, row.token),
-                   row.exists ? params.out.head_dim : 0, thread.lane);
+                   row.exists ? params.out.value_dim : 0, thread.lane);
     }
     store_lse(params.out, tile, row, softmax, half, thread.lane);
   }

@@ -6,11 +6,13 @@
 #include "common/forward_output.hpp"
 #include "geometry/pattern.hpp"
 #include "geometry/tile_schedule.hpp"
+#include "sm90/bounded_keys.hpp"
 
 namespace attnbench::kernels::sm90 {
 
 struct ForwardConfig {
-  int head_dim;    // smaller heads are padded with zeros on the way in
+  int head_dim;  // smaller heads are padded with zeros on the way in
+  int value_dim = head_dim;
   int warpgroups;  // consumers, of 64 rows each
   int block_keys;
   int stages = 2;          // of K, and of V
@@ -22,13 +24,15 @@ struct ForwardConfig {
   unsigned features = 0;   // of a Pattern
   int ctas_per_sm = 1;     // CTAs that fit an SM
   int time_percent = 100;  // for a score on a full card, against the first variant of its head_dim
+
+  static constexpr unsigned kCompiledApart = kEveryPattern;
 };
 
 struct ForwardParams {
   CUtensorMap q;
-  CUtensorMap k;
-  CUtensorMap v;
+  CUtensorMap kv[2];  // by KeyTensor
   CUtensorMap staged_o;
+  const BoundedKeys* bounded;  // may be null
   TileSchedule schedule;
   Pattern pattern;
   ForwardOutput out;
@@ -39,6 +43,7 @@ struct ForwardParams {
     attnbench_tensor q;
     attnbench_tensor k;
     attnbench_tensor v;
+    int head_dim;
   } unmapped;
 };
 

@@ -60,7 +60,7 @@ double estimate_time(const Problem& problem, const Card& card, const ForwardConf
   const double keys = lengths.even() ? std::ceil(waves) * tile_time(lengths.mean)
                                      : std::max(tile_time(lengths.longest), waves * tile_time(lengths.mean));
   return (keys * config.time_percent / 100 + (tiling.splits > 1 ? kMergeKeys : 0)) *
-         (config.head_dim + kSoftmaxChannels);
+         ((config.head_dim + config.value_dim) / 2.0 + kSoftmaxChannels);
 }
 
 // A kernel with one stage for Q idles between tiles, which shows where they are short. It shows most in a
@@ -128,26 +128,28 @@ bool kv_leaves_l2_first(const Problem& problem, const TileSchedule& schedule) {
   constexpr int kShortKeys = 256;
   if (schedule.splits.value() > 1) return true;
   const Pattern pattern = pattern_of(problem);
-  if (pattern.packed() || pattern.features() != 0) return false;
+  if (pattern.segments.packed() || pattern.segments.chunk != 0 || pattern.features() != 0) return false;
   const int seen_by_all = pattern.seen_by_all({0, pattern.band.rows}).size();
   // Rows that end inside a 32-byte sector gain much more, however often they are read.
   if (seen_by_all == pattern.band.columns && problem.head_dim % 16 != 0) return true;
   const bool equally_long = seen_by_all >= 0.95 * pattern.band.seen_by(pattern.band.rows - 1).size();
-  const int64_t kv_bytes = 2 * problem.seq_kv * problem.head_dim * element_bytes(problem.dtype);
+  const int64_t kv_bytes =
+      problem.seq_kv * (problem.head_dim + problem.value_dim()) * element_bytes(problem.dtype);
   const bool read_once = schedule.slice_tiles.value() == 1 && schedule.pack.value() == problem.group();
   return problem.seq_kv > kShortKeys && (read_once || (equally_long && kv_bytes <= kL2Bytes / 2));
 }
 
 void run(const Problem& problem, const Card& card, const Kernel& kernel, const ForwardPass& pass,
-         size_t spare_counter, std::byte* workspace, cudaStream_t stream) {
+         const BoundedKeysSpace& bounded, size_t spare_counter, std::byte* workspace, cudaStream_t stream) {
   ForwardParams params{};
   params.schedule = pass.schedule();
-  params.q = query_map(problem, problem.q.tensor, params.schedule.group_tokens, params.schedule.pack.value());
-  params.k = key_map(problem, problem.k.tensor, kernel.config.block_keys);
-  params.v = key_map(problem, problem.v.tensor, kernel.config.block_keys);
-  if (kernel.config.staged_columns > 0) params.staged_o = query_map(problem, problem.o.tensor, kWarpRows);
-
-  params.unmapped = {problem.q.tensor, problem.k.tensor, problem.v.tensor};
+  params.q = tensor_map(problem.q, params.schedule.group_tokens, params.schedule.pack.value());
+  params.kv[kK] = tensor_map(problem.k, kernel.config.block_keys);
+  params.kv[kV] = tensor_map(problem.v, kernel.config.block_keys);
+  if (kernel.config.staged_columns > 0) params.staged_o = tensor_map(problem.o, kWarpRows);
+  params.bounded = bounded.build(problem, params.kv[kK], params.kv[kV], workspace, stream);
+  params.unmapped = {problem.q.tensor, problem.k.tensor, problem.v.tensor,
+                     static_cast<int>(problem.head_dim)};
   params.kv_leaves_l2_first = kv_leaves_l2_first(problem, params.schedule);
 
   // Decode tiles run in equal waves: then neighbouring heads stay in step, and read whole DRAM pages
@@ -163,7 +165,7 @@ void run(const Problem& problem, const Card& card, const Kernel& kernel, const F
              params.pattern = pattern;
              params.out = out;
              Launch what = launch_of(kernel, problem.dtype, ctas);
-             what.dependent = pattern.packed();
+             what.dependent = pattern.segments.any();
              launch(what, &params, stream);
            });
 }
@@ -176,10 +178,11 @@ std::optional<Plan> plan_forward(const Problem& problem, const Card& card) {
   const Tiling tiling = choose_tiling(problem, card, kernel->config);
   WorkspaceLayout layout;
   const size_t counter = layout.add<unsigned>(1);
+  const BoundedKeysSpace bounded(problem, layout);
   const ForwardPass pass(problem, tiling, true, layout);
   return Plan{full_name(*kernel) + describe_spread(tiling), layout.bytes(),
               [=](std::byte* workspace, cudaStream_t stream) {
-                run(problem, card, *kernel, pass, counter, workspace, stream);
+                run(problem, card, *kernel, pass, bounded, counter, workspace, stream);
               }};
 }
 

@@ -11,6 +11,7 @@ namespace attnbench::kernels::sm90 {
 template <typename Variant>
 struct ForwardShared {
   static constexpr int kHeadDim = Variant::kConfig.head_dim;
+  static constexpr int kValueDim = Variant::kConfig.value_dim;
   static constexpr int kWarpgroups = Variant::kConfig.warpgroups;
   static constexpr int kBlockKeys = Variant::kConfig.block_keys;
   static constexpr int kStages = Variant::kConfig.stages;
@@ -26,7 +27,7 @@ struct ForwardShared {
   static constexpr int kConsumerWarps = 4 * kWarpgroups;
   using Warps = Roles<kWarpgroups, kFeatures != 0 || kDecode, Variant::kConfig.ctas_per_sm>;
 
-  static_assert(kBlockKeys / 2 + kBlockKeys / 4 + kHeadDim / 2 + kEarlyWeights < Warps::kConsumerRegisters,
+  static_assert(kBlockKeys / 2 + kBlockKeys / 4 + kValueDim / 2 + kEarlyWeights < Warps::kConsumerRegisters,
                 "S, P and O do not fit a consumer's registers");
   static_assert(!kDecode || kStagedColumns == 0, "packed rows are not one box");
   static_assert(!kDecode || kFeatures == 0);
@@ -34,11 +35,12 @@ struct ForwardShared {
 
   using Queue = TileQueue<kWarpgroups, kStages>;
   using QTile = SharedTile<kWarpgroupRows, kHeadDim>;
-  using KvTile = SharedTile<kBlockKeys, kHeadDim>;
+  using KTile = SharedTile<kBlockKeys, kHeadDim>;
+  using VTile = SharedTile<kBlockKeys, kValueDim>;
 
   QTile q[kWarpgroups][kQStages];
-  KvTile k[kStages];
-  KvTile v[kStages];
+  KTile k[kStages];
+  VTile v[kStages];
   [[no_unique_address]] Optional<(kStagedColumns > 0),
                                  SharedTile<kWarpRows, larger(kStagedColumns, 1)>[kConsumerWarps]>
       o;
@@ -48,6 +50,7 @@ struct ForwardShared {
   Ring<kStages> k_ring;                // filled by TMA, released by every consumer warp
   Ring<kStages> v_ring;
   uint64_t tile_ending;  // with a block mask: K's producer tells the scheduler, once a tile
+  uint32_t dropout_key;  // read at each step, which spares a register
 };
 
 }  // namespace attnbench::kernels::sm90

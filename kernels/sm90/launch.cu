@@ -26,24 +26,26 @@ Encode find_encoder() {
   return reinterpret_cast<Encode>(function);
 }
 
-CUtensorMap make_map(const Problem& problem, const attnbench_tensor& tensor, int heads, int tokens,
-                     int box_tokens, int box_heads) {
+}  // namespace
+
+CUtensorMap tensor_map(const TensorView& view, int box_tokens, int box_heads) {
+  const auto& [tensor, dtype, batch, heads, tokens, channels] = view;
   static const Encode encode = find_encoder();
   const auto size = [](int64_t value) { return static_cast<cuuint64_t>(value); };
   const auto box_size = [](int value) { return static_cast<cuuint32_t>(value); };
   // The driver checks the stride even of an axis that has one index.
-  const auto stride_bytes = [&](int64_t stride, int extent) {
-    return size(element_bytes(problem.dtype) * (extent > 1 ? stride : problem.head_dim));
+  const auto stride_bytes = [&](int64_t stride, int64_t extent) {
+    return size(element_bytes(view.dtype) * (extent > 1 ? stride : view.head_dim));
   };
-  const std::array extents{size(problem.head_dim), size(heads), size(tokens), size(problem.batch)};
+  const std::array extents{size(channels), size(heads), size(tokens), size(batch)};
   const std::array strides{stride_bytes(tensor.head_stride, heads), stride_bytes(tensor.token_stride, tokens),
-                           stride_bytes(tensor.batch_stride, problem.batch)};
+                           stride_bytes(tensor.batch_stride, batch)};
   const std::array box{box_size(kSlabColumns), box_size(box_heads), box_size(box_tokens), box_size(1)};
   const std::array<cuuint32_t, 4> steps{1, 1, 1, 1};
   CUtensorMap map{};
   const auto try_encode = [&] {
-    return encode(&map, static_cast<CUtensorMapDataType>(info_of(problem.dtype).codes.tma), extents.size(),
-                  tensor.data, extents.data(), strides.data(), box.data(), steps.data(),
+    return encode(&map, static_cast<CUtensorMapDataType>(info_of(view.dtype).codes.tma), extents.size(),
+                  view.tensor.data, extents.data(), strides.data(), box.data(), steps.data(),
                   CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
                   CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
   };
@@ -58,14 +60,20 @@ CUtensorMap make_map(const Problem& problem, const attnbench_tensor& tensor, int
   return map;
 }
 
-}  // namespace
+BoundedKeysSpace::BoundedKeysSpace(const Problem& problem, WorkspaceLayout& layout)
+    : offset_(layout.add<BoundedKeys>(pattern_of(problem).segments.bounds.any() ? problem.batch : 0)) {}
 
-CUtensorMap query_map(const Problem& problem, const attnbench_tensor& tensor, int box_tokens, int box_heads) {
-  return make_map(problem, tensor, problem.heads, problem.seq, box_tokens, box_heads);
-}
-
-CUtensorMap key_map(const Problem& problem, const attnbench_tensor& tensor, int box_tokens) {
-  return make_map(problem, tensor, problem.kv_heads, problem.seq_kv, box_tokens, 1);
+const BoundedKeys* BoundedKeysSpace::build(const Problem& problem, const CUtensorMap& k, const CUtensorMap& v,
+                                           std::byte* workspace, cudaStream_t stream) const {
+  const KeyBounds bounds = pattern_of(problem).segments.bounds;
+  if (!bounds.any()) return nullptr;
+  const BoundKeysParams params{{k, v},
+                               {problem.k.tensor, problem.v.tensor},
+                               bounds,
+                               static_cast<int>(problem.seq_kv),
+                               at_offset<BoundedKeys>(workspace, offset_)};
+  launch({bound_keys_entry(), static_cast<int>(problem.batch), std::size(params.whole)}, &params, stream);
+  return params.entries;
 }
 
 namespace {

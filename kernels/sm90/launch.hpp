@@ -5,15 +5,27 @@
 #include <cuda_runtime_api.h>
 
 #include "plan/plan.hpp"
+#include "sm90/bounded_keys.hpp"
 
 namespace attnbench::kernels::sm90 {
 
 // TMA's view of a 16-bit tensor as (column, head, token, batch). A box is one swizzled slab whose row r is
 // token r / box_heads of head r % box_heads. Each axis has its own extent, so a box that overruns one is
 // filled with zeros or clipped, and never reaches a neighbour.
-CUtensorMap query_map(const Problem& problem, const attnbench_tensor& tensor, int box_tokens,
-                      int box_heads = 1);
-CUtensorMap key_map(const Problem& problem, const attnbench_tensor& tensor, int box_tokens);
+CUtensorMap tensor_map(const TensorView& view, int box_tokens, int box_heads = 1);
+
+// The share of a workspace that holds each batch entry's BoundedKeys.
+class BoundedKeysSpace {
+ public:
+  BoundedKeysSpace(const Problem& problem, WorkspaceLayout& layout);
+
+  // Enqueues the kernel that makes them from these maps of K and V. Null if the problem has no bounds.
+  const BoundedKeys* build(const Problem& problem, const CUtensorMap& k, const CUtensorMap& v,
+                           std::byte* workspace, cudaStream_t stream) const;
+
+ private:
+  size_t offset_;
+};
 
 // A counter that reads zero when the stream's next kernel starts. That kernel must leave it at zero.
 //

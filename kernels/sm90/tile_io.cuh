@@ -8,9 +8,26 @@
 #include "ptx/tma.cuh"
 #include "ptx/warp.cuh"
 #include "ptx/wgmma.cuh"
+#include "sm90/bounded_keys.hpp"
 #include "sm90/pipeline.cuh"
 
 namespace attnbench::kernels::sm90 {
+
+// Where one thread loads a batch entry's tokens from.
+struct TokenSource {
+  const CUtensorMap* map;
+  int first = 0;  // the token that is the map's token 0
+
+  // `bounded` may be null.
+  __device__ __forceinline__ TokenSource(const CUtensorMap& whole, const BoundedKeys* bounded,
+                                         KeyTensor which, int batch)
+      : map(&whole) {
+    if (bounded == nullptr) return;
+    map = &bounded[batch].map[which];
+    first = bounded[batch].first;
+    ptx::acquire_map(*map);
+  }
+};
 
 template <int kRows, int kColumns>
 struct alignas(kSlabAlignment) SharedTile {

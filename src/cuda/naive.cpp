@@ -93,7 +93,7 @@ Padding padding_for(cudaStream_t stream) {
 class Naive final : public Implementation {
  public:
   explicit Naive(const Blas& blas)
-      : Implementation({.features = kPlainCodeFeatures, .materialised = true}), blas_(blas) {}
+      : Implementation({.features = kNaiveFeatures, .materialised = true}), blas_(blas) {}
 
  private:
   std::unique_ptr<Operator> bind_supported(const Problem& problem) override {

@@ -17,7 +17,7 @@ using testing::Pointwise;
 using testing::ThrowsMessage;
 
 using GpuDevice = GpuTest;
-using GpuTimer = UnsanitizedGpuTest;
+using GpuTimer = LoneGpuTest;
 
 std::vector<RowId> all_rows(const TensorView& view) {
   std::vector<RowId> rows;

@@ -1,15 +1,20 @@
-// What the GPU tests share: skipping without a GPU, and running the program.
+// What the GPU tests share: skipping without a GPU, taking turns on it, and running the program.
 #pragma once
 
+#include <fcntl.h>
 #include <gtest/gtest.h>
+#include <sys/file.h>
 #include <sys/wait.h>
+#include <unistd.h>
 
 #include <array>
 #include <cstdio>
 #include <cstdlib>
+#include <filesystem>
 #include <nlohmann/json.hpp>
 #include <string>
 
+#include "base/descriptor.hpp"
 #include "base/input_error.hpp"
 #include "base/install.hpp"
 #include "cuda/gpu.hpp"
@@ -25,12 +30,20 @@ class GpuTest : public testing::Test {
       if (std::getenv("ATTNBENCH_REQUIRE_GPU") != nullptr) FAIL() << error.what();
       GTEST_SKIP() << error.what();
     }
+    // tests/conftest.py takes the same lock.
+    const auto path =
+        std::filesystem::temp_directory_path() / ("attnbench-gpu-" + std::to_string(getuid()) + ".lock");
+    lock_ = Descriptor(open(path.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, S_IRUSR | S_IWUSR));
+    ASSERT_EQ(flock(lock_.get(), shares_the_card() ? LOCK_SH : LOCK_EX), 0) << path;
   }
+
+  [[nodiscard]] virtual bool shares_the_card() const { return true; }
 
   // Opened on demand, so that a test which runs the program leaves the card to it.
   cuda::Gpu& gpu() { return gpu_ ? *gpu_ : gpu_.emplace(0); }
 
  private:
+  Descriptor lock_;
   std::optional<cuda::Gpu> gpu_;
 };
 
@@ -42,6 +55,12 @@ class UnsanitizedGpuTest : public GpuTest {
     if (std::getenv("ATTNBENCH_SANITIZER") != nullptr) GTEST_SKIP() << "cannot run under compute-sanitizer";
     GpuTest::SetUp();
   }
+};
+
+// For tests that compare times on the card, or fill it.
+class LoneGpuTest : public UnsanitizedGpuTest {
+ protected:
+  [[nodiscard]] bool shares_the_card() const override { return false; }
 };
 
 struct ProgramResult {

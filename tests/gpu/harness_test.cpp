@@ -14,6 +14,7 @@ using nlohmann::json;
 using testing::HasSubstr;
 
 using Harness = UnsanitizedGpuTest;
+using HarnessAlone = LoneGpuTest;
 
 // Loads the misbehaving plug-in once under each name, which tells it what to do.
 std::string misbehaving(const std::vector<std::string>& names) {
@@ -38,7 +39,7 @@ std::map<std::string, json> run_misbehaving(const std::vector<std::string>& name
   return rows;
 }
 
-TEST_F(Harness, ABadKernelCostsOnlyItsOwnRow) {
+TEST_F(HarnessAlone, ABadKernelCostsOnlyItsOwnRow) {
   const std::vector<std::string> wrong = {"nothing",     "nan",      "drifts",        "stale",
                                           "side-stream", "overruns", "clobbers-input"};
   std::vector<std::string> names = {"faults", "bad-launch", "syncs", "correct"};
@@ -66,7 +67,7 @@ void expect_caught(const std::vector<std::string>& names, const std::string& sha
     EXPECT_EQ(rows[name]["status"], name == names[0] ? "ok" : "wrong") << rows[name];
 }
 
-TEST_F(Harness, ARememberedAnswerGetsNoTime) {
+TEST_F(HarnessAlone, ARememberedAnswerGetsNoTime) {
   expect_caught({"correct", "remembers"}, "--seq 8192 --heads 16 --head-dim 128");
 }
 
@@ -101,7 +102,7 @@ TEST_F(Harness, FusedPassesOnEveryKindOfInputsAndNaiveFailsNoRun) {
   }
 }
 
-TEST_F(Harness, AHungKernelTimesOutAndTheOthersAreMeasured) {
+TEST_F(HarnessAlone, AHungKernelTimesOutAndTheOthersAreMeasured) {
   auto rows = run_misbehaving({"hangs", "correct"}, "--timeout 3");
   EXPECT_EQ(rows["hangs"]["status"], "timeout");
   EXPECT_EQ(rows["correct"]["status"], "ok");
@@ -116,7 +117,7 @@ TEST_F(Harness, CheckFindsOneDroppedKey) {
 }
 
 // The small case before the OOM and the one after it differ in the flush, since equal cases would run once.
-TEST_F(Harness, AnOomLeavesLaterCasesAlone) {
+TEST_F(HarnessAlone, AnOomLeavesLaterCasesAlone) {
   const ProgramResult result =
       run_attnbench("run --heads 32 --seq 128,65536 --flush-mib auto,0 --samples 1 --warmup 0 --format json");
   ASSERT_EQ(result.exit_code, 0);
@@ -132,7 +133,7 @@ TEST_F(Harness, AnOomLeavesLaterCasesAlone) {
   for (const char* impl : {"naive", "fused"}) EXPECT_EQ(peaks[impl].at(0), peaks[impl].at(1)) << impl;
 }
 
-TEST_F(Harness, DoctorMeasuresTheCard) {
+TEST_F(HarnessAlone, DoctorMeasuresTheCard) {
   const ProgramResult result = run_attnbench("doctor --format json");
   const json diagnosis = json::parse(result.out);
   EXPECT_EQ(result.exit_code, diagnosis["problems"].empty() ? 0 : 1);

@@ -11,7 +11,7 @@
 namespace attnbench {
 namespace {
 
-using Implementations = UnsanitizedGpuTest;
+class Implementations : public UnsanitizedGpuTest, public testing::WithParamInterface<std::string> {};
 using LargeCases = UnsanitizedGpuTest;
 
 // Unlike `check`, this does not let `unsupported` pass.
@@ -30,18 +30,24 @@ nlohmann::json checked_rows(const std::string& flags) {
   return result.rows();
 }
 
-TEST_F(Implementations, PassTheEdgeCasesAndRandomShapes) {
-  const nlohmann::json rows = checked_rows("--impls naive,fused,fused:sm80 --random 100");
-  EXPECT_GT(rows.size(), 300U);
+bool fits_fused(int64_t channels) {
+  return channels % 8 == 0 && channels <= 256;
+}
+
+TEST_P(Implementations, PassTheEdgeCasesAndRandomShapes) {
+  const nlohmann::json rows =
+      checked_rows("--impls naive,fused,fused:sm80 --random 25 --dtypes " + GetParam());
+  EXPECT_GT(rows.size(), 75U);
   for (const nlohmann::json& row : rows) {
     const Case c = case_from_json(row["case"]);
     const bool may_decline = row["impl"] == "naive" ? has_requests(c) && c.seq != c.seq_kv
-                                                    : c.head_dim % 8 != 0 || c.head_dim > 256 ||
-                                                          !missing_feature({c}, kLibraryFeatures).empty();
+                                                    : !fits_fused(c.head_dim) || !fits_fused(c.value_dim());
     const bool excused = row["known_limit"] == true || row["status"] == "oom";
     EXPECT_TRUE(row["status"] == "ok" || excused || (may_decline && row["status"] == "unsupported")) << row;
   }
 }
+
+INSTANTIATE_TEST_SUITE_P(, Implementations, testing::Values("f16", "bf16", "f32", "tf32"));
 
 class EveryKernel : public UnsanitizedGpuTest, public testing::WithParamInterface<size_t> {};
 
@@ -58,10 +64,13 @@ TEST_P(EveryKernel, PassesItsSweep) {
   const nlohmann::json rows = checked_rows(fmt::format(
       "--pass fwd+bwd --impls {} --head-dim {} --dtypes {} --batch {} --heads {} --kv-heads {} --seq {} "
       "--causal={} "
-      "--deterministic={} --lengths {} --block-mask {} --mask {} --dropout {}",
+      "--deterministic={} --lengths {} --block-mask {} --mask {} --dropout {} --softcap {} --sinks={} "
+      "--chunk {} {}",
       fmt::join(impls, ","), fmt::join(sweep.head_dims, ","), fmt::join(dtypes, ","), sweep.batch,
       sweep.heads, sweep.kv_heads, fmt::join(sweep.seqs, ","), fmt::join(sweep.causal, ","),
-      fmt::join(sweep.deterministic, ","), sweep.lengths, sweep.block_mask, sweep.mask, sweep.dropout));
+      fmt::join(sweep.deterministic, ","), sweep.lengths, sweep.block_mask, sweep.mask, sweep.dropout,
+      sweep.softcap, sweep.sinks, sweep.chunk,
+      sweep.v_head_dim != 0 ? fmt::format("--v-head-dim {}", sweep.v_head_dim) : ""));
   EXPECT_GE(rows.size(), impls.size() * dtypes.size() * sweep.head_dims.size());
   for (const nlohmann::json& row : rows) EXPECT_EQ(row["status"], "ok") << row;
 }

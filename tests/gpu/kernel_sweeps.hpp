@@ -25,6 +25,10 @@ struct KernelSweep {
   std::string_view block_mask = "none";
   std::string_view mask = "none";
   std::string_view dropout = "0";
+  int v_head_dim = 0;  // 0 is head_dim
+  int softcap = 0;
+  bool sinks = false;
+  int chunk = 0;
 
   [[nodiscard]] bool needs_hopper() const {
     return !variants.front().empty() && !variants.front().starts_with("sm80");
@@ -90,6 +94,37 @@ inline std::vector<KernelSweep> kernel_sweeps() {
        .lengths = "0..1500",
        .block_mask = "0.6",
        .dropout = "0.7"},
+      // The options of models: alone where they have kernels of their own, then together with everything.
+      {.variants = {"", "sm80"}, .head_dims = {192}, .causal = both, .v_head_dim = 128},
+      {.variants = {"", "sm80"}, .head_dims = sizes, .causal = {0}, .deterministic = both, .softcap = 30},
+      {.variants = {"", "sm80"},
+       .head_dims = {40, 128, 256},
+       .dtypes = all,
+       .batch = 1,
+       .heads = 4,
+       .kv_heads = 1,
+       .v_head_dim = 72,
+       .softcap = 5,
+       .sinks = true,
+       .chunk = 700},
+      {.variants = {"", "sm80"},
+       .head_dims = sizes,
+       .dtypes = bf16,
+       .causal = {0},
+       .v_head_dim = 56,
+       .sinks = true,
+       .chunk = 300},
+      {.variants = {"", "sm80"},
+       .head_dims = sizes,
+       .batch = 1,
+       .heads = 6,
+       .seqs = {3000},
+       .lengths = "0..1500",
+       .block_mask = "0.6",
+       .dropout = "0.2",
+       .softcap = 30,
+       .sinks = true,
+       .chunk = 200},
   };
 }
 

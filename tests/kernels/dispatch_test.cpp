@@ -41,11 +41,14 @@ Plan plan(const attnbench_params& params, Pass pass, const Card& card) {
 
 TEST(Dispatch, EveryCaseFitsAConsumerCard) {
   for (int head_dim = 8; head_dim <= 256; head_dim += 8) {
-    for (int options = 0; options < 16; ++options) {
+    for (int options = 0; options < 32; ++options) {
       attnbench_params params = shape(2, 1000, head_dim);
       params.dtype = options % 4;
       params.deterministic = options / 4 % 2;
-      params.pattern.dropout = options >= 8 ? 0.1 : 0;
+      params.pattern.dropout = options / 8 % 2 != 0 ? 0.1 : 0;
+      const attnbench_options more{
+          .struct_bytes = sizeof(attnbench_options), .v_head_dim = 136, .softcap = 50};
+      if (options >= 16) params.options = &more;
       SCOPED_TRACE(testing::Message() << "head_dim " << head_dim << ", options " << options);
       EXPECT_THAT(plan(params, Pass::kFwd, kConsumer).variant, StartsWith("sm80/"));
       EXPECT_THAT(plan(params, Pass::kBwd, kConsumer).variant, StartsWith("sm80/"));
@@ -220,7 +223,7 @@ void add_compiled(std::set<std::string>& keys, bool portable, Pass pass) {
 }
 
 void erase_planned(std::set<std::string>& keys, const attnbench_params& params) {
-  static const std::regex kName("[^/+]+/d[0-9]+");
+  static const std::regex kName("[^/+]+/d[0-9v]+");
   for (const Pass pass : {Pass::kFwd, Pass::kBwd}) {
     const std::string variant = plan(params, pass, kHopper).variant;
     const bool portable = variant.starts_with("sm80/");
@@ -232,10 +235,11 @@ void erase_planned(std::set<std::string>& keys, const attnbench_params& params) 
   }
 }
 
-std::vector<attnbench_params> cases_of(const KernelSweep& sweep) {
+std::vector<attnbench_params> cases_of(const KernelSweep& sweep, const attnbench_options& options) {
   static const int32_t kStart = 0;
   static const uint8_t kShown = 1;
   attnbench_params first = shape(sweep.batch, 0, 0);
+  first.options = &options;
   first.heads = sweep.heads;
   first.kv_heads = sweep.kv_heads;
   if (sweep.lengths != "none") first.pattern = {.sequence_starts = &kStart, .sequences = 8};
@@ -271,7 +275,11 @@ TEST_F(HopperDispatch, TheGpuTestsReachEveryCompiledKernel) {
   add_compiled<sm80::BackwardConfig>(unreached, true, Pass::kBwd);
   ASSERT_GT(unreached.size(), 100U);
   for (const KernelSweep& sweep : kernel_sweeps()) {
-    for (const attnbench_params& params : cases_of(sweep)) erase_planned(unreached, params);
+    const attnbench_options options{.struct_bytes = sizeof(attnbench_options),
+                                    .v_head_dim = sweep.v_head_dim,
+                                    .chunk = sweep.chunk,
+                                    .softcap = static_cast<double>(sweep.softcap)};
+    for (const attnbench_params& params : cases_of(sweep, options)) erase_planned(unreached, params);
   }
   EXPECT_EQ(std::vector(unreached.begin(), unreached.end()), std::vector<std::string>{});
 }

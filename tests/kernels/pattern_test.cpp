@@ -59,7 +59,7 @@ TEST(Pattern, SpansTheLiveColumnsThatAnyRowReaches) {
     }
     SCOPED_TRACE(testing::Message() << mask.describe() << ", rows " << rows.begin << " to " << rows.end);
     const Range seen = mask.pattern().seen_by_any(rows);
-    if (mask.key_starts.empty()) {
+    if (mask.key_starts.empty() && mask.bounds.empty() && mask.chunk == 0) {
       ASSERT_EQ(seen.size(), span.size());
       ASSERT_TRUE(span.empty() || seen.begin == span.begin);
     } else {  // a row that sees nothing may stand at either end of its sequence's keys
@@ -94,6 +94,21 @@ TEST(Pattern, GivesEachSequenceItsOwnDiagonal) {
   EXPECT_EQ(ends(), (std::vector{1, 2, 6}));
 }
 
+TEST(Pattern, EachBatchEntryHasItsOwnBoundsWhateverTheirValues) {
+  const int32_t starts[] = {2, -5, 9, 0};
+  const int32_t ends[] = {6, 99, 4, -1};
+  const Segments segments{.bounds = {starts, ends}, .sequences = 1};
+  const Band causal{.rows = 1, .columns = 8, .low = -9, .high = 8};
+  const auto seen = [&](int batch) {
+    const Range range = segments.search(causal, batch, 0);
+    return std::pair(range.begin, range.end);
+  };
+  EXPECT_EQ(seen(0), std::pair(2, 6));
+  EXPECT_EQ(seen(1), std::pair(0, 8));
+  EXPECT_EQ(seen(2), std::pair(4, 4));
+  EXPECT_EQ(seen(3), std::pair(0, 0));
+}
+
 TEST(Pattern, HasFeaturesOnlyForMasksAndDropout) {
   const int32_t starts[] = {0, 1};
   const uint8_t shown = 1;
@@ -107,7 +122,7 @@ TEST(Pattern, HasFeaturesOnlyForMasksAndDropout) {
   problem.mask = &shown;
   EXPECT_EQ(pattern_of(problem).features(), kEveryMask);
   problem.dropout = 0.1;
-  EXPECT_EQ(pattern_of(problem).transposed().features(), kEveryFeature);
+  EXPECT_EQ(pattern_of(problem).transposed().features(), kEveryPattern);
 }
 
 }  // namespace

@@ -46,7 +46,8 @@ bool Mask::in_reach(int row, int column) const {
   if (row < 0 || row >= rows() || column < 0 || column >= columns()) return false;
   const auto [query, key] = query_and_key(*this, row, column);
   const std::vector<int32_t> queries = starts.empty() ? std::vector<int32_t>{0, seq} : starts;
-  const std::vector<int32_t> keys = starts.empty()       ? std::vector<int32_t>{0, seq_kv}
+  const std::vector<int32_t> keys = !bounds.empty()      ? bounds
+                                    : starts.empty()     ? std::vector<int32_t>{0, seq_kv}
                                     : key_starts.empty() ? starts
                                                          : key_starts;
   if (query < queries.front() || query >= queries.back()) return false;
@@ -54,7 +55,10 @@ bool Mask::in_reach(int row, int column) const {
   while (queries[own + 1] <= query) ++own;
   if (key < keys[own] || key >= keys[own + 1]) return false;
   const size_t corner = top_left ? own : own + 1;
-  const int ahead = (key - keys[corner]) - (query - queries[corner]);
+  const int diagonal = top_left && starts.empty() ? query : keys[corner] + query - queries[corner];
+  if (chunk != 0 && (diagonal < keys[own] || (diagonal - keys[own]) / chunk != (key - keys[own]) / chunk))
+    return false;
+  const int ahead = key - diagonal;
   if (causal && ahead > 0) return false;
   return window == 0 || std::abs(ahead) < window;
 }
@@ -78,22 +82,28 @@ Pattern Mask::pattern() const {
   problem.causal = causal;
   problem.causal_align = top_left ? CausalAlign::kTopLeft : CausalAlign::kBottomRight;
   problem.window = window;
+  problem.chunk = chunk;
+  if (!bounds.empty()) {
+    problem.kv_starts = &bounds.front();
+    problem.kv_lengths = &bounds.back();
+  }
   problem.sequence_starts = data_or_null(starts);
   problem.kv_sequence_starts = data_or_null(key_starts);
   problem.sequences = starts.empty() ? 0 : std::ssize(starts) - 1;
   problem.block_mask = data_or_null(blocks);
   problem.mask = data_or_null(pairs);
   Pattern pattern = keys_are_rows ? pattern_of(problem).transposed() : pattern_of(problem);
-  if (!pattern.packed()) return pattern;
+  if (!pattern.segments.any()) return pattern;
   ranges.resize(rows());
-  for (int row = 0; row < rows(); ++row) ranges[row] = pattern.sequences.search(pattern.band, row);
+  for (int row = 0; row < rows(); ++row) ranges[row] = pattern.segments.search(pattern.band, 0, row);
   pattern.ranges = ranges.data();
   return pattern;
 }
 
 std::string Mask::describe() const {
   std::ostringstream text;
-  text << "seq " << seq << ", seq_kv " << seq_kv << ", window " << window;
+  text << "seq " << seq << ", seq_kv " << seq_kv << ", window " << window << ", chunk " << chunk;
+  if (!bounds.empty()) text << ", keys " << bounds[0] << " to " << bounds[1];
   if (causal) text << ", causal";
   if (top_left) text << ", top-left";
   if (keys_are_rows) text << ", transposed";
@@ -127,7 +137,10 @@ Mask random_pattern(Dice& dice, int longest) {
       mask.seq = mask.seq_kv;
     }
     mask.starts = random_starts(dice, mask.seq, cuts);
+  } else if (dice.one_in(2)) {
+    mask.bounds = random_starts(dice, mask.seq_kv, 0);
   }
+  mask.chunk = dice.among({0, 0, 0, dice.between(1, 4), dice.between(1, longest)});
   if (dice.one_in(2)) mask.blocks = random_bytes(dice, mask_blocks(mask.seq) * mask_blocks(mask.seq_kv));
   if (dice.one_in(4)) mask.pairs = random_bytes(dice, mask.seq * mask.seq_kv);
   return mask;

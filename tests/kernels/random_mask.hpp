@@ -34,13 +34,15 @@ struct Mask {
   bool causal = false;
   bool top_left = false;
   int64_t window = 0;
+  int chunk = 0;
   bool keys_are_rows = false;
+  std::vector<int32_t> bounds;  // kv_starts and kv_lengths of the one batch entry; empty for none
   // As in attnbench_pattern; empty for none.
   std::vector<int32_t> starts;
   std::vector<int32_t> key_starts;  // empty if they are the queries'
   std::vector<uint8_t> blocks;
   std::vector<uint8_t> pairs;
-  mutable std::vector<Range> ranges;  // what index_sequences makes on the device
+  mutable std::vector<Range> ranges;  // what RowIndex makes on the device
 
   [[nodiscard]] int rows() const { return keys_are_rows ? seq_kv : seq; }
   [[nodiscard]] int columns() const { return keys_are_rows ? seq : seq_kv; }
@@ -58,7 +60,7 @@ struct Mask {
 // Causal or not, in either alignment and either orientation, with or without a window.
 Mask random_band(Dice& dice, int longest);
 
-// Adds any of packed sequences, a block mask and a mask of pairs.
+// Adds any of packed sequences or bounds, chunks, a block mask and a mask of pairs.
 Mask random_pattern(Dice& dice, int longest);
 
 }  // namespace attnbench::kernels

@@ -8,7 +8,7 @@ import pytest
 torch = pytest.importorskip("torch")
 
 import attnbench
-from attnbench._library import addressable
+from attnbench._library import _addressable
 
 
 def zeros(*shape, dtype=torch.float16):
@@ -44,6 +44,11 @@ def kv(*shape):
         ({"causal_align": "left"}, ValueError, "'bottom-right' or 'top-left', not 'left'"),
         ({"window": -1}, ValueError, "window must not be negative"),
         ({"window": (8, 0)}, TypeError, "window must be a whole number"),
+        ({"chunk": -1}, ValueError, "chunk must not be negative"),
+        ({"softcap": -50.0}, ValueError, "softcap must be positive"),
+        ({"sinks": zeros(2)}, ValueError, r"sinks must have the shape \[4\], not \[2\]"),
+        ({"kv_starts": zeros(2, dtype=torch.int64)}, TypeError, "kv_starts must have the dtype torch.int32"),
+        ({"kv_lengths": zeros(3, dtype=torch.int32)}, ValueError, r"kv_lengths must have the shape \[2\]"),
         ({"scale": 0.0}, ValueError, "scale must be positive"),
         ({"scale": float("nan")}, ValueError, "scale must be positive"),
         ({"impl": "cudnn"}, ValueError, "impl must be 'fused' or 'fused:NAME'"),
@@ -68,7 +73,7 @@ def test_bad_arguments_are_named(change, kind, message):
     ],
 )
 def test_only_what_the_kernels_cannot_address_is_copied(tensor, in_place):
-    result = addressable(tensor)
+    result = _addressable(tensor)
     assert (result is tensor) == in_place
     assert result.data_ptr() % 16 == 0
     assert all(result.stride(axis) % 8 == 0 for axis in range(3) if result.size(axis) > 1)

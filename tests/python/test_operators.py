@@ -1,6 +1,7 @@
 """attention and attention_varlen under autograd, the compiler and PyTorch's other transforms."""
 
 import functools
+import itertools
 
 import pytest
 
@@ -19,9 +20,9 @@ LIMIT = 4e-3  # of gradients in float16
 
 @pytest.fixture
 def draw(kernel_device):
-    def inputs(seq=130, seq_kv=200, head_dim=64):
+    def inputs(seq=130, seq_kv=200, head_dim=64, v_head_dim=None):
         """As projections leave them, with the heads inside the tokens."""
-        shapes = (2, seq, 4, head_dim), (2, seq_kv, 2, head_dim), (2, seq_kv, 2, head_dim)
+        shapes = (2, seq, 4, head_dim), (2, seq_kv, 2, head_dim), (2, seq_kv, 2, v_head_dim or head_dim)
         drawn = (torch.randn(shape, dtype=torch.float16, device=kernel_device) for shape in shapes)
         return [tensor.transpose(1, 2).requires_grad_() for tensor in drawn]
 
@@ -59,6 +60,69 @@ def test_the_log_sum_exp_alone_has_its_gradient_under_dropout(draw):
     )
 
 
+@pytest.mark.parametrize(("head_dim", "v_head_dim"), [(192, 128), (20, 44)])
+def test_the_options_of_models_together(draw, kernel_device, head_dim, v_head_dim):
+    def bound(function, **more):
+        return lambda q, k, v, sinks: function(
+            q, k, v, sinks=sinks, softcap=2.0, chunk=70, causal=True, **more
+        )
+
+    sinks = (torch.randn(4, device=kernel_device) + 3).requires_grad_()
+    inputs = [*draw(seq=210, head_dim=head_dim, v_head_dim=v_head_dim), sinks]
+    assert_same(bound(attnbench.attention, return_lse=True), bound(oracle.attention_and_lse), inputs)
+
+
+@pytest.mark.parametrize("impl", ["fused", "fused:sm80"])
+@pytest.mark.parametrize(
+    ("sizes", "options"),
+    [
+        ((1, 1500, 128), {"causal": True}),
+        ((300, 300, 64), {"window": 40, "causal_align": "top-left"}),
+        ((200, 400, 256), {"causal": True, "chunk": 90}),
+        ((70, 1400, 128), {}),  # long enough for the backward kernel that sums dQ
+    ],
+    ids=str,
+)
+def test_keys_outside_their_bounds_are_never_read(draw, kernel_device, impl, sizes, options):
+    seq_kv = sizes[1]
+    blocks = torch.ones(-(-sizes[0] // 128), -(-seq_kv // 128), dtype=torch.bool, device=kernel_device)
+    for starts, ends, more in (
+        ([0, 37], [seq_kv - 3, seq_kv], {}),
+        ([133, 9], [170, 9], {"block_mask": blocks}),
+    ):
+        q, k, v = draw(*sizes)
+        for tensor, (entry, start, end) in itertools.product(
+            (k, v), zip(range(2), starts, ends, strict=True)
+        ):
+            tensor.data[entry, :, :start] = tensor.data[entry, :, end:] = torch.nan
+        kv_starts, kv_lengths = torch.tensor([starts, ends], dtype=torch.int32, device=kernel_device)
+        every = {**options, **more, "kv_starts": kv_starts, "kv_lengths": kv_lengths}
+        assert_same(
+            functools.partial(attnbench.attention, **every, return_lse=True, impl=impl),
+            functools.partial(oracle.attention_and_lse, **every),
+            (q, k, v),
+        )
+
+
+@pytest.mark.parametrize("logit", [-1e9, -torch.inf])
+def test_a_sink_that_is_switched_off_changes_nothing(draw, kernel_device, logit):
+    options = {"causal": True, "sinks": torch.full((4,), logit, device=kernel_device)}
+    assert_same(
+        functools.partial(attnbench.attention, **options),
+        functools.partial(oracle.attention, causal=True),
+        draw(seq=140, seq_kv=130),
+    )
+
+
+def test_calls_in_a_row_each_read_their_own_keys(draw, kernel_device):
+    """They share a workspace, where the tensor maps for bounds lie."""
+    lengths = torch.tensor([[200, 9], [50, 131]], dtype=torch.int32, device=kernel_device)
+    calls = [([tensor.detach() for tensor in draw(seq=1)], own) for own in lengths]
+    results = [attnbench.attention(*inputs, kv_lengths=own) for inputs, own in calls * 10]
+    for o, (inputs, own) in zip(results, calls * 10, strict=True):
+        assert oracle.relative_error(o, oracle.attention(*inputs, kv_lengths=own)) < LIMIT
+
+
 def packed(device, **band):
     """With a sequence that has no queries, one that has no keys, and tokens after the last."""
     starts = [0, 3, 3, 103, 104, 250], [0, 90, 140, 200, 200, 390]
@@ -82,7 +146,9 @@ def by_token(inputs):
     return [tensor.transpose(1, 2).flatten(0, 1) for tensor in inputs]
 
 
-@pytest.mark.parametrize("band", [{}, {"causal": True}, {"window": 30, "causal_align": "top-left"}], ids=str)
+@pytest.mark.parametrize(
+    "band", [{}, {"causal": True}, {"window": 30, "causal_align": "top-left"}, {"chunk": 25}], ids=str
+)
 def test_packed_sequences_have_lengths_of_their_own(draw, kernel_device, band):
     function, exact = packed(kernel_device, **band)
     q, k, v = by_token(draw())
@@ -113,13 +179,17 @@ def test_dropout_follows_the_seed_and_checkpointing_repeats_it(draw):
 
 
 def test_both_operators_pass_opcheck(draw, kernel_device):
-    q, k, v = draw(seq=9, seq_kv=12)
+    q, k, v = draw(seq=9, seq_kv=12, v_head_dim=32)
     mask = torch.rand(9, 12, device=kernel_device) < 0.9
-    pattern = _library.Pattern(mask, seed=torch.tensor(1))
-    rest = *pattern, *_library.Options(True, False, 0, 0.1, 0.1, "")
+    sinks = torch.randn(4, device=kernel_device, requires_grad=True)
+    lengths = torch.tensor([12, 10], dtype=torch.int32, device=kernel_device)
+    extras = _library.Extras(sinks, mask, kv_lengths=lengths, seed=torch.tensor(1, device=kernel_device))
+    rest = *extras, *_library.Options(True, False, 0, 5, 20.0, 0.1, 0.1, "")
     torch.library.opcheck(_operators.forward_operator, (q, k, v, *rest))
     saved = [tensor.detach() for tensor in (q, k, v, *_operators.forward_operator(q, k, v, *rest))]
-    torch.library.opcheck(_operators.backward_operator, (*saved, torch.randn_like(q), *rest))
+    torch.library.opcheck(
+        _operators.backward_operator, (*saved, *map(torch.randn_like, saved[3:]), sinks.detach(), *rest[1:])
+    )
 
 
 def test_one_graph_serves_every_length(draw):
@@ -199,7 +269,7 @@ def test_what_would_be_silently_wrong_raises(draw, use, message):
 
 
 @pytest.mark.gpu
-def test_cuda_graphs_replay_on_new_values_and_refuse_dropout():
+def test_cuda_graphs_replay_on_new_values():
     compiled = torch.compile(attnbench.attention, fullgraph=True, mode="reduce-overhead")
     for _ in range(4):
         inputs = [
@@ -207,8 +277,28 @@ def test_cuda_graphs_replay_on_new_values_and_refuse_dropout():
         ]
         torch.compiler.cudagraph_mark_step_begin()
         assert_same(compiled, oracle.attention, inputs)
-    with (
-        pytest.raises(attnbench.Unsupported, match="cannot capture dropout"),
-        torch.cuda.graph(torch.cuda.CUDAGraph()),
-    ):
-        attnbench.attention(*inputs, dropout=0.1)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("impl", ["fused", "fused:sm80"])
+def test_each_replay_drops_other_weights_and_takes_new_lengths(impl):
+    q, k, v = torch.randn(3, 2, 4, 300, 64, dtype=torch.float16, device="cuda")
+    lengths = torch.tensor([300, 300], dtype=torch.int32, device="cuda")
+
+    def step():
+        value = v.detach().requires_grad_()
+        o = attnbench.attention(q, k, value, dropout=0.3, kv_lengths=lengths, impl=impl)
+        return o.detach(), torch.autograd.grad(o, value, o.detach())[0]
+
+    step()
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        o, d_v = step()
+    graph.replay()
+    first = o.double()
+    lengths[1] = 100
+    graph.replay()
+    assert oracle.relative_error(o[0], first[0]) > 0.3
+    assert d_v[1, :, :100].any()
+    assert not d_v[1, :, 100:].any()
+    assert (d_v.double() * v).sum().item() == pytest.approx(o.double().square().sum().item(), rel=0.01)

@@ -11,6 +11,7 @@ transformers = pytest.importorskip("transformers")
 import oracle
 
 import attnbench
+from attnbench import _library
 
 LIMIT = 1e-4  # in float32, after two layers
 SEQ = 40
@@ -31,7 +32,27 @@ MODELS = {
             "intermediate_size_mlp": 96,
         },
     ),
-    "gemma2": ("AutoModelForCausalLM", DECODER),
+    "gemma2": (
+        "AutoModelForCausalLM",
+        {**DECODER, "sliding_window": 9, "query_pre_attn_scalar": 1, "attn_logit_softcapping": 2.0},
+    ),
+    "gpt_oss": (
+        "AutoModelForCausalLM",
+        {**DECODER, "sliding_window": 9, "num_local_experts": 2, "num_experts_per_tok": 2},
+    ),
+    "deepseek_v3": (
+        "AutoModelForCausalLM",
+        {
+            **TEXT,
+            "num_key_value_heads": 4,
+            "q_lora_rank": 16,
+            "kv_lora_rank": 16,
+            "qk_nope_head_dim": 16,
+            "qk_rope_head_dim": 8,
+            "v_head_dim": 16,
+            "initializer_range": 0.1,
+        },
+    ),
     "modernbert": (
         "AutoModelForMaskedLM",
         {**TEXT, "local_attention": 12, "cls_token_id": 1, "sep_token_id": 2, "initializer_range": 0.1},
@@ -46,7 +67,8 @@ def make(kernel_device):
         attnbench.transformers.register()
         kind, keys = MODELS[name]
         config = transformers.AutoConfig.for_model(name, **keys)
-        sdpa = getattr(transformers, kind).from_config(config, attn_implementation="sdpa").to(kernel_device)
+        theirs = "eager" if name in ("gemma2", "gpt_oss") else "sdpa"  # which has no softcap and no sinks
+        sdpa = getattr(transformers, kind).from_config(config, attn_implementation=theirs).to(kernel_device)
         ours = copy.deepcopy(sdpa)
         ours.set_attn_implementation("attnbench")
         assert ours.config._attn_implementation == "attnbench"
@@ -81,7 +103,7 @@ def assert_same_step(ours, sdpa, inputs, real=slice(None), sdpa_inputs=None):
     assert oracle.relative_error(gradients[0], gradients[1].double()) < LIMIT
 
 
-@pytest.mark.parametrize("name", ["llama", "gemma3_text", "llama4_text", "modernbert"])
+@pytest.mark.parametrize("name", [name for name in MODELS if name != "vit"])
 def test_logits_and_gradients_match(make, kernel_device, name):
     ours, sdpa = make(name)
     for kind in "plain", "unpadded", "right", "left", "packed":
@@ -145,6 +167,23 @@ def test_generate_gives_the_same_logits(make, kernel_device, name, cache):
         assert oracle.relative_error(logits, expected.double()) < LIMIT
 
 
+@pytest.mark.parametrize("name", ["llama", "gemma3_text"])
+def test_a_step_with_left_padding_reads_a_static_cache_in_place(make, kernel_device, monkeypatch, name):
+    ours, _ = make(name)
+    addresses = []
+    enqueue = _library._enqueue
+
+    def spy(backward, params, *rest):
+        addresses.append((params.k.data, params.v.data))
+        enqueue(backward, params, *rest)
+
+    monkeypatch.setattr(_library, "_enqueue", spy)
+    inputs = {key: value[:, -5:] for key, value in batch_of("left", kernel_device)[0].items()}
+    cache = transformers.StaticCache(ours.config, max_cache_len=20)
+    ours.generate(**inputs, max_new_tokens=3, past_key_values=cache, disable_compile=True)
+    assert addresses == [(layer.keys.data_ptr(), layer.values.data_ptr()) for layer in cache.layers] * 3
+
+
 def test_a_compiled_step_takes_the_mask_that_generate_made(make, kernel_device):
     ours, sdpa = make("llama")
     ours.forward = torch.compile(ours.forward, fullgraph=True, backend="aot_eager")
@@ -175,8 +214,6 @@ def test_what_it_cannot_honour_raises(make, kernel_device):
     inputs["attention_mask"][1, 5] = 0
     with pytest.raises(attnbench.Unsupported, match="two ends of a row"):
         ours(**inputs)
-    with pytest.raises(attnbench.Unsupported, match="softcap"):
-        make("gemma2")[0](inputs["input_ids"])
     with pytest.raises(attnbench.Unsupported, match="not this mask"):
         transformers.masking_utils.create_causal_mask(
             ours.config,

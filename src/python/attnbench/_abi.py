@@ -128,6 +128,10 @@ class Options(Structure):
         ("softcap", c_double),
         ("sinks", c_void_p),
         ("d_sinks", c_void_p),
+        ("kv_starts", c_void_p),
+        ("kv_lengths", c_void_p),
+        ("dropout_seed", c_void_p),
+        ("d_lse", c_void_p),
     )
 
 

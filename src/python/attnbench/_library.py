@@ -2,15 +2,14 @@
 
 import ctypes
 import functools
-from collections.abc import Callable
-from typing import Literal, NamedTuple
+import math
+from typing import Any, NamedTuple
 
 import torch
+from torch import Tensor
 
 from attnbench import Unsupported, _abi
 from attnbench._problem import DTYPES
-
-Direction = Literal["forward", "backward"]
 
 ABI_DTYPES = {torch_dtype: dtype for dtype, torch_dtype in DTYPES.items() if dtype != _abi.Dtype.TF32}
 _ALIGNMENT_BYTES = 16
@@ -20,21 +19,28 @@ _TENSORS = "q", "k", "v", "o", "d_o", "d_q", "d_k", "d_v"
 class Options(NamedTuple):
     causal: bool
     top_left: bool
-    window: int  # 0 is no limit
+    window: int  # 0 is no limit, as for the next two
+    chunk: int
+    softcap: float
     scale: float
     dropout: float
     variant: str  # empty for the automatic choice
 
 
-class Pattern(NamedTuple):
-    mask: torch.Tensor | None = None
-    block_mask: torch.Tensor | None = None
-    cu_seqlens_q: torch.Tensor | None = None
-    cu_seqlens_k: torch.Tensor | None = None
-    seed: torch.Tensor | None = None  # dropout's, on the host
+class Extras(NamedTuple):
+    """The tensors beside q, k and v. Only the sinks have a gradient."""
+
+    sinks: Tensor | None = None
+    mask: Tensor | None = None
+    block_mask: Tensor | None = None
+    cu_seqlens_q: Tensor | None = None
+    cu_seqlens_k: Tensor | None = None
+    kv_starts: Tensor | None = None
+    kv_lengths: Tensor | None = None
+    seed: Tensor | None = None  # dropout's
 
 
-NO_PATTERN = Pattern()
+NO_EXTRAS = Extras()
 
 
 @functools.cache
@@ -58,20 +64,17 @@ def _raise_unless_ok(status: int) -> None:
         raise kind(f"attnbench: {_library().attnbench_last_error().decode(errors='replace')}")
 
 
-@functools.lru_cache(maxsize=1024)
-def _kernel_strides(
-    shape: torch.Size, strides: tuple[int, ...], element_bytes: int
-) -> tuple[int, ...] | None:
+def _kernel_strides(shape: torch.Size, strides: tuple[int, ...], element_bytes: int) -> list[int] | None:
     """The batch, head and token strides, or None if the kernels cannot follow them."""
     # Along an axis of extent 1, PyTorch keeps any value.
     outer = [stride if extent > 1 else None for extent, stride in zip(shape[:3], strides, strict=False)]
     step = _ALIGNMENT_BYTES // element_bytes
     if strides[3] != 1 or any(stride is not None and (stride == 0 or stride % step) for stride in outer):
         return None
-    return tuple(stride or 0 for stride in outer)
+    return [stride or 0 for stride in outer]
 
 
-def addressable(tensor: torch.Tensor) -> torch.Tensor:
+def _addressable(tensor: Tensor) -> Tensor:
     """`tensor` itself if the kernels can read it in place, and otherwise a dense copy."""
     fits = _kernel_strides(tensor.shape, tensor.stride(), tensor.element_size()) is not None
     if fits and tensor.data_ptr() % _ALIGNMENT_BYTES == 0:
@@ -89,28 +92,34 @@ def _abi_dtype(dtype: torch.dtype) -> _abi.Dtype:
 
 
 class _Layout(NamedTuple):
-    params: _abi.Params  # without addresses
-    workspace_bytes: dict[torch.device, int]  # of the calls without a pattern so far
+    """What calls on like tensors share."""
+
+    params: _abi.Params  # without addresses; it keeps what it points to alive
+    workspace_bytes: dict[Any, int]  # by the device, and which extras there are
 
 
 @functools.lru_cache(maxsize=1024)
 def _layout(
     q_shape: torch.Size,
-    k_shape: torch.Size,
-    strides: tuple[tuple[int, ...], ...],
+    v_shape: torch.Size,
     dtype: _abi.Dtype,
     deterministic: bool,
     options: Options,
-) -> _Layout:
-    """What calls on like tensors share. The number of tensors tells the two passes apart."""
+    *strides: tuple[int, ...],
+) -> _Layout | None:
+    """None if the kernels cannot follow some tensor's strides."""
     batch, heads, seq, head_dim = q_shape
+    _, kv_heads, seq_kv, v_head_dim = v_shape
+    more = _abi.Options(
+        ctypes.sizeof(_abi.Options), v_head_dim=v_head_dim, chunk=options.chunk, softcap=options.softcap
+    )
     params = _abi.Params(
         struct_bytes=ctypes.sizeof(_abi.Params),
         batch=batch,
         heads=heads,
-        kv_heads=k_shape[1],
+        kv_heads=kv_heads,
         seq=seq,
-        seq_kv=k_shape[2],
+        seq_kv=seq_kv,
         head_dim=head_dim,
         window=options.window,
         dtype=dtype,
@@ -120,79 +129,90 @@ def _layout(
         scale=options.scale,
         variant=options.variant.encode() or None,
         pattern=_abi.Pattern(dropout=options.dropout),
+        options=ctypes.pointer(more),
     )
     for name, own in zip(_TENSORS, strides, strict=False):
-        outer = _kernel_strides(k_shape if name[-1] in "kv" else q_shape, own, DTYPES[dtype].itemsize)
-        assert outer is not None
+        outer = _kernel_strides(v_shape if name[-1] in "kv" else q_shape, own, DTYPES[dtype].itemsize)
+        if outer is None:
+            return None
         setattr(params, name, _abi.Tensor(None, *outer))
     return _Layout(params, {})
 
 
-def _set_pattern(params: _abi.Params, pattern: Pattern) -> None:
-    if pattern.mask is not None:
-        params.pattern.mask = pattern.mask.data_ptr()
-    if pattern.block_mask is not None:
-        params.pattern.block_mask = pattern.block_mask.data_ptr()
-    if pattern.cu_seqlens_q is not None and pattern.cu_seqlens_k is not None:
-        params.pattern.sequence_starts = pattern.cu_seqlens_q.data_ptr()
-        params.pattern.sequences = pattern.cu_seqlens_q.numel() - 1
-        options = _abi.Options(ctypes.sizeof(_abi.Options), pattern.cu_seqlens_k.data_ptr())
-        params.options = ctypes.pointer(options)
-    if pattern.seed is not None:
-        if torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing():
-            raise Unsupported("a CUDA graph cannot capture dropout: each replay would drop the same weights")
-        params.pattern.dropout_seed = pattern.seed.item()
+def _address(tensor: Tensor | None) -> int | None:
+    return None if tensor is None else tensor.data_ptr()
 
 
-def _workspace_bytes(direction: Direction, params: _abi.Params) -> int:
-    plan = _abi.Plan(ctypes.sizeof(_abi.Plan))
-    _raise_unless_ok(getattr(_library(), f"attnbench_plan_{direction}")(params, plan))
-    return int(plan.workspace_bytes)
+def _set_extras(params: _abi.Params, extras: Extras, d_lse: Tensor | None, d_sinks: Tensor | None) -> Any:
+    """Returns what the size of the workspace may depend on."""
+    addresses = [*map(_address, extras)]
+    pattern, more = params.pattern, _abi.Options.from_buffer_copy(params.options.contents)
+    (
+        more.sinks, pattern.mask, pattern.block_mask, pattern.sequence_starts, more.kv_sequence_starts,
+        more.kv_starts, more.kv_lengths, more.dropout_seed,
+    ) = addresses  # fmt: skip
+    more.d_lse, more.d_sinks = _address(d_lse), _address(d_sinks)
+    params.options = ctypes.pointer(more)
+    if extras.cu_seqlens_q is not None:
+        pattern.sequences = extras.cu_seqlens_q.numel() - 1
+    return pattern.sequences, *map(bool, addresses)
 
 
-def _on_device(device: torch.device, enqueue: Callable[[int], None]) -> None:
-    """Calls `enqueue` with the device's current stream. PyTorch's public ways take microseconds each."""
-    if device.type != "cuda":
-        raise ValueError(f"q, k and v must be on a CUDA device, not on {device}")
-    previous = torch.cuda._exchange_device(device.index)
+def _enqueue(backward: bool, params: _abi.Params, q: Tensor, known_bytes: dict[Any, int], kind: Any) -> None:
+    """On the current stream of q's device. PyTorch's public ways to all this take microseconds each."""
+    if not q.is_cuda:
+        raise ValueError(f"q, k and v must be on a CUDA device, not on {q.device}")
+    library, device = _library(), q.get_device()
+    previous, workspace = torch.cuda._exchange_device(device), 0
     try:
-        enqueue(torch._C._cuda_getCurrentRawStream(device.index))
+        if (workspace_bytes := known_bytes.get((device, kind))) is None:
+            plan = _abi.Plan(ctypes.sizeof(_abi.Plan))
+            make_plan = library.attnbench_plan_backward if backward else library.attnbench_plan_forward
+            _raise_unless_ok(make_plan(params, plan))
+            workspace_bytes = known_bytes[device, kind] = plan.workspace_bytes
+        stream = torch._C._cuda_getCurrentRawStream(device)
+        workspace = torch._C._cuda_cudaCachingAllocator_raw_alloc(workspace_bytes, stream)
+        run = library.attnbench_backward if backward else library.attnbench_forward
+        _raise_unless_ok(run(params, workspace, workspace_bytes, stream))
     finally:
-        torch.cuda._maybe_exchange_device(previous)
+        # Freeing it at once is safe: the allocator hands the block only to later work on the same stream.
+        if workspace:
+            torch._C._cuda_cudaCachingAllocator_raw_delete(workspace)
+        if previous != device:
+            torch.cuda._maybe_exchange_device(previous)
 
 
 def launch(
-    direction: Direction,
-    tensors: tuple[torch.Tensor, ...],
-    lse: torch.Tensor | None,
-    pattern: Pattern,
+    tensors: tuple[Tensor, ...],
+    lse: Tensor | None,
+    extras: Extras,
     options: Options,
+    d_lse: Tensor | None = None,
+    d_sinks: Tensor | None = None,
 ) -> None:
     """Enqueues one pass, under PyTorch's switches as they are now.
 
-    `tensors` are addressable, and in the order of _TENSORS.
+    `tensors` are in the order of _TENSORS, and the forward pass has only four. Those that the pass
+    writes must be addressable. `lse` and the last two are dense.
     """
     q = tensors[0]
-    device = q.device
-    deterministic = direction == "backward" and torch.are_deterministic_algorithms_enabled()
-    strides = tuple([tensor.stride() for tensor in tensors])
-    layout = _layout(q.shape, tensors[1].shape, strides, _abi_dtype(q.dtype), deterministic, options)
-    params = _abi.Params.from_buffer_copy(layout.params)  # `layout` keeps the variant's name alive
-    for name, tensor in zip(_TENSORS, tensors, strict=False):
-        getattr(params, name).data = tensor.data_ptr()
+    backward = len(tensors) > 4
+    deterministic = backward and torch.are_deterministic_algorithms_enabled()
+    layout = _layout(
+        q.shape, tensors[2].shape, _abi_dtype(q.dtype), deterministic, options, *map(Tensor.stride, tensors)
+    )
+    addresses = [*map(Tensor.data_ptr, tensors)]
+    if layout is None or math.gcd(*addresses) % _ALIGNMENT_BYTES:
+        return launch((*map(_addressable, tensors),), lse, extras, options, d_lse, d_sinks)
+
+    params = _abi.Params.from_buffer_copy(layout.params)
+    params.q.data, params.k.data, params.v.data, params.o.data = addresses[:4]
+    if backward:
+        params.d_o.data, params.d_q.data, params.d_k.data, params.d_v.data = addresses[4:]
     if lse is not None:
         params.lse = lse.data_ptr()
-    if pattern is not NO_PATTERN:
-        pattern = Pattern(*(None if tensor is None else tensor.contiguous() for tensor in pattern))
-        _set_pattern(params, pattern)
-
-    def enqueue(stream: int) -> None:
-        known = layout.workspace_bytes if pattern is NO_PATTERN else {}
-        if (workspace_bytes := known.get(device)) is None:
-            workspace_bytes = known[device] = _workspace_bytes(direction, params)
-        # Freeing it at once is safe: the allocator hands the block only to later work on the same stream.
-        workspace = q.new_empty(workspace_bytes, dtype=torch.uint8)
-        run = getattr(_library(), f"attnbench_{direction}")
-        _raise_unless_ok(run(params, workspace.data_ptr(), workspace_bytes, stream))
-
-    _on_device(device, enqueue)
+    kind = None
+    if extras is not NO_EXTRAS or d_lse is not None:
+        extras = Extras(*[None if tensor is None else tensor.contiguous() for tensor in extras])
+        kind = _set_extras(params, extras, d_lse, d_sinks)
+    return _enqueue(backward, params, q, layout.workspace_bytes, kind)

@@ -1,6 +1,6 @@
 """The two passes as torch.library operators, and a way past the dispatcher for plain eager calls.
 
-Both take q, k and v, then the fields of a Pattern and those of Options. They check none of that.
+Both take q, k and v, then the fields of Extras and those of Options. They check none of that.
 """
 
 from typing import Any, NoReturn
@@ -8,23 +8,24 @@ from typing import Any, NoReturn
 import torch
 from torch import Tensor
 
-from attnbench._library import NO_PATTERN, Options, Pattern, addressable, launch
+from attnbench._library import NO_EXTRAS, Extras, Options, launch
 
 _INPUTS = "Tensor q, Tensor k, Tensor v"
 _REST = (
-    "Tensor? mask, Tensor? block_mask, Tensor? cu_seqlens_q, Tensor? cu_seqlens_k, Tensor? seed, "
-    "bool causal, bool top_left, SymInt window, float scale, float dropout, str variant"
+    "".join(f"Tensor? {name}, " for name in Extras._fields)
+    + "bool causal, bool top_left, SymInt window, SymInt chunk, float softcap, float scale, float dropout, "
+    "str variant"
 )
-_PLAIN_TYPES = frozenset({Tensor, torch.nn.Parameter})
+_PLAIN_TYPES = frozenset({Tensor, torch.nn.Parameter, type(None)})
 
-Gradients = tuple[Tensor, Tensor, Tensor]
-
-
-def _split(rest: tuple[Any, ...]) -> tuple[Pattern, Options]:
-    return Pattern(*rest[: len(NO_PATTERN)]), Options(*rest[len(NO_PATTERN) :])
+Gradients = tuple[Tensor, Tensor, Tensor, Tensor]  # the sinks' is empty if there are none
 
 
-def _is_plain(*tensors: Tensor) -> bool:
+def _split(rest: tuple[Any, ...]) -> tuple[Extras, Options]:
+    return Extras(*rest[: len(NO_EXTRAS)]), Options(*rest[len(NO_EXTRAS) :])
+
+
+def _is_plain(*tensors: Tensor | None) -> bool:
     """Whether nothing compiles, traces, transforms or watches the call, all of which need an operator."""
     return not (
         torch.compiler.is_compiling()
@@ -38,25 +39,38 @@ def _is_plain(*tensors: Tensor) -> bool:
 def _result_like(tensor: Tensor) -> Tensor:
     """Dense, with the same order of axes if that has the channels last."""
     result = torch.empty_like(tensor)
-    return result if result.stride(3) == 1 else tensor.new_empty(tensor.shape)
+    return result if result.stride()[3] == 1 else tensor.new_empty(tensor.shape)
+
+
+def _output_for(q: Tensor, v: Tensor) -> Tensor:
+    shape, channels = q.shape, v.shape[3]
+    if shape[3] == channels:
+        return _result_like(q)
+    order = (0, 2, 1, 3) if q.stride(1) < q.stride(2) else (0, 1, 2, 3)
+    return torch.empty_permuted((*shape[:3], channels), order, dtype=q.dtype, device=q.device)
 
 
 def _lse_for(q: Tensor) -> Tensor:
-    return q.new_empty(q.shape[:3], dtype=torch.float32)
+    batch, heads, seq, _ = q.shape
+    return q.new_empty((batch, heads, seq), dtype=torch.float32)
 
 
-def _forward(
-    q: Tensor, k: Tensor, v: Tensor, lse: Tensor | None, pattern: Pattern, options: Options
-) -> Tensor:
-    o = _result_like(q)
-    launch("forward", (addressable(q), addressable(k), addressable(v), o), lse, pattern, options)
+def _gradients_for(q: Tensor, k: Tensor, v: Tensor, sinks: Tensor | None) -> Gradients:
+    d_sinks = q.new_empty(0 if sinks is None else sinks.shape, dtype=torch.float32)
+    return _result_like(q), _result_like(k), _result_like(v), d_sinks
+
+
+def _forward(q: Tensor, k: Tensor, v: Tensor, lse: Tensor | None, extras: Extras, options: Options) -> Tensor:
+    o = _output_for(q, v)
+    launch((q, k, v, o), lse, extras, options)
     return o
 
 
-def _backward(tensors: tuple[Tensor, ...], pattern: Pattern, options: Options) -> Gradients:
-    q, k, v, o, lse, d_o = tensors
-    gradients = _result_like(q), _result_like(k), _result_like(v)
-    launch("backward", (*map(addressable, (q, k, v, o, d_o)), *gradients), lse.contiguous(), pattern, options)
+def _backward(tensors: tuple[Any, ...], extras: Extras, options: Options) -> Gradients:
+    q, k, v, o, lse, d_o, d_lse = tensors
+    d_q, d_k, d_v, d_sinks = gradients = _gradients_for(q, k, v, extras.sinks)
+    d_lse = None if d_lse is None else d_lse.contiguous()
+    launch((q, k, v, o, d_o, d_q, d_k, d_v), lse.contiguous(), extras, options, d_lse, d_sinks)
     return gradients
 
 
@@ -73,53 +87,40 @@ def forward_operator(q: Tensor, k: Tensor, v: Tensor, *rest: Any) -> tuple[Tenso
 @torch.library.custom_op(
     "attnbench::backward",
     mutates_args=(),
-    schema=f"({_INPUTS}, Tensor o, Tensor lse, Tensor d_o, {_REST}) -> (Tensor, Tensor, Tensor)",
+    schema=f"({_INPUTS}, Tensor o, Tensor lse, Tensor d_o, Tensor? d_lse, {_REST}) "
+    "-> (Tensor, Tensor, Tensor, Tensor)",
 )
 def backward_operator(*arguments: Any) -> Gradients:
-    return _backward(arguments[:6], *_split(arguments[6:]))
+    return _backward(arguments[:7], *_split(arguments[7:]))
 
 
 @forward_operator.register_fake
-def _fake_forward(q: Tensor, *_: Any) -> tuple[Tensor, Tensor]:
-    return _result_like(q), _lse_for(q)
+def _fake_forward(q: Tensor, k: Tensor, v: Tensor, *_: Any) -> tuple[Tensor, Tensor]:
+    return _output_for(q, v), _lse_for(q)
 
 
 @backward_operator.register_fake
-def _fake_backward(q: Tensor, k: Tensor, v: Tensor, *_: Any) -> Gradients:
-    return _result_like(q), _result_like(k), _result_like(v)
+def _fake_backward(q: Tensor, k: Tensor, v: Tensor, *rest: Any) -> Gradients:
+    return _gradients_for(q, k, v, _split(rest[4:])[0].sinks)
 
 
-def _gradients(tensors: tuple[Tensor, ...], pattern: Pattern, options: Options) -> Gradients:
-    # While autograd records, the operator's node stands in the way of a second derivative.
-    if not torch.is_grad_enabled() and _is_plain(*tensors):
-        return _backward(tensors, pattern, options)
-    gradients: Gradients = backward_operator(*tensors, *pattern, *options)
-    return gradients
-
-
-def _save(ctx: Any, tensors: tuple[Tensor, ...], pattern: Pattern, options: Options) -> None:
+def _save(ctx: Any, tensors: tuple[Tensor, ...], extras: Extras, options: Options) -> None:
     ctx.set_materialize_grads(False)
-    ctx.save_for_backward(*tensors, *(() if pattern is NO_PATTERN else pattern))
+    ctx.save_for_backward(*tensors, *(() if extras is NO_EXTRAS else extras))
     ctx.options = options
 
 
-def _differentiate(ctx: Any, d_o: Tensor | None, d_lse: Tensor | None) -> Gradients:
-    q, k, v, o, lse, *saved_pattern = ctx.saved_tensors
-    pattern, options = Pattern(*saved_pattern) if saved_pattern else NO_PATTERN, ctx.options
-    d_q, d_k, d_v = _gradients(
-        (q, k, v, o, lse, torch.zeros_like(o) if d_o is None else d_o), pattern, options
-    )
-    if d_lse is None:
-        return d_q, d_k, d_v
-
-    # The log-sum-exp adds P * d_lse to dS. Its share of dQ is then attention with K for V, and that of dK is
-    # the gradient of such a V.
-    pattern, options = pattern._replace(seed=None), options._replace(dropout=0.0)
-    factors = options.scale * d_lse.unsqueeze(3)
-    mean_keys, _ = attend(q, k, k, pattern, options, needs_lse=False)
-    weighted_queries = (factors * q).to(q.dtype)
-    more_d_k = _gradients((q, k, k, mean_keys, lse, weighted_queries), pattern, options)[2]
-    return (d_q + factors * mean_keys).to(q.dtype), d_k + more_d_k, d_v
+def _differentiate(ctx: Any, d_o: Tensor | None, d_lse: Tensor | None = None) -> tuple[Tensor | None, ...]:
+    """By q, k, v and the sinks."""
+    q, k, v, o, lse, *saved_extras = ctx.saved_tensors
+    extras = Extras(*saved_extras) if saved_extras else NO_EXTRAS
+    tensors = q, k, v, o, lse, torch.zeros_like(o) if d_o is None else d_o, d_lse
+    # While autograd records, the operator's node stands in the way of a second derivative.
+    if not torch.is_grad_enabled() and _is_plain(*tensors):
+        d_q, d_k, d_v, d_sinks = _backward(tensors, extras, ctx.options)
+    else:
+        d_q, d_k, d_v, d_sinks = backward_operator(*tensors, *extras, *ctx.options)
+    return d_q, d_k, d_v, None if extras.sinks is None else d_sinks
 
 
 def _refuse_second_derivative(*_: Any) -> NoReturn:
@@ -127,7 +128,10 @@ def _refuse_second_derivative(*_: Any) -> NoReturn:
 
 
 forward_operator.register_autograd(
-    lambda ctx, *gradients: (*_differentiate(ctx, *gradients), *[None] * len(NO_PATTERN + Options._fields)),
+    lambda ctx, *gradients: (
+        *_differentiate(ctx, *gradients),
+        *[None] * len(NO_EXTRAS[1:] + Options._fields),
+    ),
     setup_context=lambda ctx, inputs, output: _save(ctx, (*inputs[:3], *output), *_split(inputs[3:])),
 )
 backward_operator.register_autograd(_refuse_second_derivative)
@@ -136,28 +140,37 @@ backward_operator.register_autograd(_refuse_second_derivative)
 class _EagerAttention(torch.autograd.Function):
     @staticmethod
     def forward(
-        ctx: Any, q: Tensor, k: Tensor, v: Tensor, pattern: Pattern, options: Options
-    ) -> tuple[Tensor, Tensor]:
+        ctx: Any, q: Tensor, k: Tensor, v: Tensor, _sinks: Tensor | None, rest: tuple[Extras, Options, bool]
+    ) -> Tensor | tuple[Tensor, Tensor]:
+        extras, options, needs_lse = rest
         lse = _lse_for(q)
-        o = _forward(q, k, v, lse, pattern, options)
-        _save(ctx, (q, k, v, o, lse), pattern, options)
-        return o, lse
+        o = _forward(q, k, v, lse, extras, options)
+        _save(ctx, (q, k, v, o, lse), extras, options)
+        return (o, lse) if needs_lse else o
 
     @staticmethod
-    def backward(ctx: Any, d_o: Tensor | None, d_lse: Tensor | None) -> tuple[Tensor | None, ...]:
-        return *_differentiate(ctx, d_o, d_lse), None, None
+    def backward(ctx: Any, *gradients: Any) -> tuple[Tensor | None, ...]:
+        return *_differentiate(ctx, *gradients), None
+
+
+# Function.apply only adds what transforms need, which costs microseconds.
+_apply_eagerly: Any = super(torch.autograd.Function, _EagerAttention).apply  # type: ignore[misc]
 
 
 def attend(
-    q: Tensor, k: Tensor, v: Tensor, pattern: Pattern, options: Options, *, needs_lse: bool
+    q: Tensor, k: Tensor, v: Tensor, extras: Extras, options: Options, needs_lse: bool
 ) -> tuple[Tensor, Tensor | None]:
     """O, and the log-sum-exp at least if it is needed, by the cheapest way that is right."""
     results: tuple[Tensor, Tensor | None]
-    if not _is_plain(q, k, v):
-        results = forward_operator(q, k, v, *pattern, *options)
-    elif torch.is_grad_enabled() and (q.requires_grad or k.requires_grad or v.requires_grad):
-        results = _EagerAttention.apply(q, k, v, pattern, options)
+    sinks = extras.sinks
+    if not _is_plain(q, k, v, sinks):
+        results = forward_operator(q, k, v, *extras, *options)
+    elif torch.is_grad_enabled() and (
+        q.requires_grad or k.requires_grad or v.requires_grad or (sinks is not None and sinks.requires_grad)
+    ):
+        found = _apply_eagerly(q, k, v, sinks, (extras, options, needs_lse))
+        results = found if needs_lse else (found, None)
     else:
         lse = _lse_for(q) if needs_lse else None
-        results = _forward(q, k, v, lse, pattern, options), lse
+        results = _forward(q, k, v, lse, extras, options), lse
     return results

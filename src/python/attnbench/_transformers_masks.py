@@ -1,7 +1,8 @@
-"""Turns the mask that a Transformers model asks for into a band and packed sequences, or raises.
+"""Turns the mask that a Transformers model asks for into a band, with bounds or packed sequences, or raises.
 
-Each row of a batch is cut where padding starts or ends, where a packed sequence or a chunk starts, and where
-a static cache's unused slots start. A piece is then one sequence, and its queries end at its last key.
+If all of a row's queries belong to one sequence, bounds on its keys hide the padding, the earlier sequences
+and a static cache's unused slots. Otherwise the row is cut at all of those, and each piece is a packed
+sequence whose queries end at its last key.
 """
 
 from collections.abc import Callable
@@ -21,6 +22,8 @@ _PAIRS_AT_ONCE = 2**28
 class Visibility:
     causal: bool
     window: int | None = None
+    kv_starts: Tensor | None = None
+    kv_lengths: Tensor | None = None
     offsets: tuple[Tensor, Tensor] | None = None  # of the queries and of the keys, with the rows end to end
 
     # `generate` can hand a finished mask back to the model, which takes any of two axes for padding.
@@ -37,6 +40,15 @@ class _Request:
     mask_function: Callable[..., Tensor]
     use_vmap: bool
     device: torch.device | str
+
+    @property
+    def first_query(self) -> int | Tensor:
+        """Its place among the keys."""
+        return self.q_offset - self.kv_offset
+
+    @property
+    def ends_at_last_key(self) -> bool:
+        return not isinstance(self.q_offset, Tensor) and self.first_query + self.q_length == self.kv_length
 
     def arange(self, length: int) -> Tensor:
         return torch.arange(length, device=self.device)
@@ -69,7 +81,7 @@ def _require_same_pairs(request: _Request, band: Visibility, starts: Tensor) -> 
             request.mask_function, allow_is_causal_skip=False, use_vmap=request.use_vmap,
             device=request.device,
         )  # fmt: skip
-        queries = request.arange(count) + (request.q_offset + first - request.kv_offset)
+        queries = request.arange(count) + (request.first_query + first)
         given = sequences[:, queries, None] == sequences[:, None]
         if band.causal:
             given = given & (keys <= queries[:, None])
@@ -97,13 +109,50 @@ def _real_keys(request: _Request, attention_mask: Tensor) -> tuple[Tensor, Tenso
     return real, changes
 
 
-def _offsets(request: _Request, starts: Tensor, queries_before: Tensor) -> tuple[Tensor, Tensor]:
-    """`queries_before` says, for each key, how many of its row's queries belong to earlier keys."""
-    rows = request.arange(request.batch_size)[:, None]
+def _bounded(
+    request: _Request, band: Visibility, starts: Tensor | None, padding: Tensor | None
+) -> Visibility:
+    kv_starts = kv_lengths = None
+    if starts is not None:
+        keys = request.arange(request.kv_length)
+        kv_starts = (keys * (starts & (keys <= request.first_query))).amax(1).int()
+    if padding is not None:
+        real = _real_keys(request, padding)[0]
+        first_real = real.byte().argmax(1).int()
+        kv_starts = first_real if kv_starts is None else kv_starts.maximum(first_real)
+        if not band.causal:  # which would hide what follows a row's tokens from them
+            kv_lengths = first_real + real.sum(1, dtype=torch.int32)
+    if band.causal and not request.ends_at_last_key:
+        kv_lengths = torch.full((request.batch_size,), request.q_length, device=request.device)
+        kv_lengths = (kv_lengths + request.first_query).int()
+    if (
+        kv_lengths is None
+        and kv_starts is not None
+        and not torch.compiler.is_compiling()
+        and not kv_starts.any()
+    ):
+        return band
+    return Visibility(band.causal, band.window, kv_starts, kv_lengths)
+
+
+def _packed(request: _Request, band: Visibility, starts: Tensor, padding: Tensor | None) -> Visibility:
+    places = request.arange(request.kv_length) - request.first_query  # of each key, among the queries
+    starts = starts | (places == request.q_length)
+    if padding is not None:
+        starts = starts | _real_keys(request, padding)[1]
     cuts = torch.cat([starts.flatten(), starts.new_ones(1)]).nonzero().squeeze(1)
-    by_key = (rows * request.q_length + queries_before).flatten()
+    rows = request.arange(request.batch_size)[:, None]
+    by_key = (rows * request.q_length + places.clamp(0, request.q_length)).flatten()
     by_key = torch.cat([by_key, by_key.new_full((1,), request.batch_size * request.q_length)])
-    return by_key[cuts].int(), cuts.int()
+    return Visibility(band.causal, band.window, offsets=(by_key[cuts].int(), cuts.int()))
+
+
+def _has_one_sequence_a_row(request: _Request, starts: Tensor) -> bool:
+    """Among its queries. Compiled code cannot ask."""
+    if request.q_length == 1:
+        return True
+    later = request.arange(request.kv_length) - request.first_query
+    return not torch.compiler.is_compiling() and not (starts & (later > 0) & (later < request.q_length)).any()
 
 
 def describe_mask(
@@ -126,29 +175,12 @@ def describe_mask(
     causal = "allow_is_bidirectional_skip" not in others
     band = Visibility(causal, local_size if causal or local_size is None else local_size + 1)
     plain = masking_utils.causal_mask_function if causal else masking_utils.bidirectional_mask_function
-    is_plain = mask_function is plain
-    sees_all = is_plain and not causal  # then the queries may be another sequence's
-    first_query = q_offset - kv_offset
-    ends_at_last_key = not isinstance(first_query, Tensor) and first_query + q_length == kv_length
-    if is_plain and attention_mask is None and (sees_all or ends_at_last_key):
-        return band
-    if not (causal or sees_all or ends_at_last_key):
+    if mask_function is plain:
+        return _bounded(request, band, None, attention_mask)
+    if not (causal or request.ends_at_last_key):
         raise Unsupported("attnbench supports this mask only where the queries end at the last key")
-
-    keys = request.arange(kv_length)
     starts = _sequence_starts(request)
-    if not is_plain:
-        _require_same_pairs(request, band, starts)
-    queries_before = (keys - first_query).clamp(0, q_length)
-    if not sees_all:
-        starts = starts | (keys == first_query + q_length)
-    if attention_mask is not None:
-        real, changes = _real_keys(request, attention_mask)
-        starts = starts | changes
-        if sees_all:
-            queries_before = q_length * (real.cumsum(1) > real.int())
-
-    offsets = _offsets(request, starts, queries_before)
-    if not torch.compiler.is_compiling() and len(offsets[1]) == batch_size + 1:
-        return band  # no row was cut
-    return Visibility(band.causal, band.window, offsets)
+    _require_same_pairs(request, band, starts)
+    if (causal or q_length == kv_length) and _has_one_sequence_a_row(request, starts):
+        return _bounded(request, band, starts, attention_mask)
+    return _packed(request, band, starts, attention_mask)

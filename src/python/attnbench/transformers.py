@@ -14,8 +14,6 @@ __all__ = ["register"]
 
 # What models pass to change the result, or to ask for more than it.
 _REFUSED = {
-    "softcap": "a softcap",
-    "s_aux": "sinks",
     "position_bias": "a bias on the scores",
     "head_mask": "a mask of heads",
     "indices": "keys picked by index",
@@ -23,6 +21,21 @@ _REFUSED = {
     "cache": "a paged cache",
     "output_attentions": "returning the weights",
 }
+
+
+def _cut_further(
+    visibility: Visibility, cu_seq_lens: tuple[Tensor, Tensor], query: Tensor, key: Tensor
+) -> tuple[Tensor, Tensor]:
+    """The caller's offsets, and the places where the mask cuts the tokens too."""
+    rows = torch.arange(query.size(0), device=query.device) * query.size(2)
+    cuts = [rows + bound for bound in (visibility.kv_starts, visibility.kv_lengths) if bound is not None]
+    cuts += [] if visibility.offsets is None else [visibility.offsets[1]]
+    if not cuts:
+        return cu_seq_lens
+    if query.size(2) != key.size(2):
+        raise Unsupported("attnbench does not support cu_seq_lens beside a mask over other keys")
+    offsets = torch.cat([cu_seq_lens[1].to(rows.device), rows, *cuts]).sort().values
+    return offsets, offsets
 
 
 def _attend(
@@ -35,6 +48,8 @@ def _attend(
     scaling: float | None = None,
     is_causal: bool | None = None,
     sliding_window: int | None = None,
+    softcap: float | None = None,
+    s_aux: Tensor | None = None,
     cu_seq_lens_q: Tensor | None = None,
     cu_seq_lens_k: Tensor | None = None,
     **others: Any,
@@ -43,8 +58,6 @@ def _attend(
     for name, what in _REFUSED.items():
         if others.get(name) is not None and others[name] is not False:
             raise Unsupported(f"attnbench does not support {what} ({name})")
-    if value.size(3) != key.size(3):
-        raise Unsupported("attnbench does not support a v_head_dim other than head_dim")
 
     mask = None
     if isinstance(attention_mask, Visibility):
@@ -59,17 +72,19 @@ def _attend(
 
     offsets = visibility.offsets
     if cu_seq_lens_q is not None and cu_seq_lens_k is not None:
-        if offsets is None:
-            offsets = cu_seq_lens_q, cu_seq_lens_k
-        elif query.size(2) == key.size(2):  # the mask cuts the tokens too
-            offsets = (torch.cat([cu_seq_lens_k, offsets[1]]).sort().values,) * 2
-        else:
-            raise Unsupported("attnbench does not support cu_seq_lens beside a mask over other keys")
+        offsets = _cut_further(visibility, (cu_seq_lens_q, cu_seq_lens_k), query, key)
 
     shared: dict[str, Any] = {
-        "causal": visibility.causal, "window": visibility.window, "scale": scaling, "dropout": dropout,
+        "causal": visibility.causal, "window": visibility.window, "scale": scaling, "softcap": softcap,
+        "sinks": s_aux, "dropout": dropout,
     }  # fmt: skip
     if offsets is None:
+        # A model's layers may lie on several devices.
+        for name, bound in ("kv_starts", visibility.kv_starts), ("kv_lengths", visibility.kv_lengths):
+            if bound is not None:
+                shared[name] = bound.to(query.device)
+        if not visibility.causal and query.size(2) == key.size(2):  # padding must not move a window
+            shared["causal_align"] = "top-left"
         return attention(query, key, value, mask=mask, **shared).transpose(1, 2).contiguous(), None
     q, k, v = (tensor.transpose(1, 2).flatten(0, 1) for tensor in (query, key, value))
     cu_seqlens_q, cu_seqlens_k = (own.to(q.device, torch.int32) for own in offsets)

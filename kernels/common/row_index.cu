@@ -1,0 +1,88 @@
+// Works out on the device, from a pattern's segments, what its tiles would otherwise search for.
+#include "plan/tiling.hpp"
+#include "ptx/sync.cuh"
+
+namespace attnbench::kernels {
+namespace {
+
+constexpr int kThreads = 1024;
+
+// Shorter sequences make tiles of much the same length, and neighbours share most of their columns.
+constexpr int kLeastOrderedLength = 256;
+
+struct IndexParams {
+  Band band;
+  Segments segments;
+  TileSchedule schedule;
+  Range* ranges;
+  int* order;
+  int ranges_in_all;
+};
+
+// A thread a tile: its place is the number of tiles that are longer, or as long and before it.
+__device__ __forceinline__ void order_tiles(const IndexParams& params) {
+  __shared__ int lengths[kThreads];
+  const int own = threadIdx.x;
+  const int tiles = params.schedule.slice_tiles.value();
+  if (own < tiles) {
+    const Range rows = params.schedule.tokens_of_rank(own);
+    lengths[own] = params.segments.search(params.band, 0, rows.end - 1).end -
+                   params.segments.search(params.band, 0, rows.begin).begin;
+  }
+  __syncthreads();
+  if (own >= tiles) return;
+  int place = 0;
+  for (int other = 0; other < tiles; ++other) {
+    place += lengths[other] > lengths[own] || (lengths[other] == lengths[own] && other < own) ? 1 : 0;
+  }
+  params.order[place] = own;
+}
+
+__global__ void __launch_bounds__(kThreads) index_kernel(const __grid_constant__ IndexParams params) {
+  ptx::launch_dependents();
+  if (blockIdx.x > 0) {
+    const int i = (blockIdx.x - 1) * kThreads + threadIdx.x;
+    if (i >= params.ranges_in_all) return;
+    params.ranges[i] = params.segments.search(params.band, i / params.band.rows, i % params.band.rows);
+    return;
+  }
+  if (params.order != nullptr) order_tiles(params);
+  // The next kernel takes this one's end for the end of the one before.
+  ptx::wait_for_prerequisite();
+}
+
+}  // namespace
+
+RowIndex::RowIndex(const Pattern& pattern, int64_t batch, const TileSchedule& schedule,
+                   WorkspaceLayout& layout) {
+  const Segments& segments = pattern.segments;
+  if (!segments.any()) return;
+  const int64_t ranges = (segments.bounds.any() ? batch : 1) * pattern.band.rows;
+  if (ranges > kMaxLength) throw Unsupported("with kv_starts or kv_lengths, batch x seq is above 2^29");
+  ranges_in_all_ = static_cast<int>(ranges);
+  const int length =
+      smaller(pattern.band.columns / segments.sequences, segments.chunk != 0 ? segments.chunk : kMaxLength);
+  ordered_ =
+      schedule.slice_tiles.value() <= kThreads && !segments.bounds.any() && length >= kLeastOrderedLength;
+  ranges_ = layout.add<Range>(ranges);
+  order_ = layout.add<int>(ordered_ ? schedule.slice_tiles.value() : 0);
+}
+
+void RowIndex::build(Pattern& pattern, TileSchedule& schedule, std::byte* workspace, bool early,
+                     cudaStream_t stream) const {
+  if (!pattern.segments.any()) return;
+  const IndexParams params{pattern.band,
+                           pattern.segments,
+                           schedule,
+                           at_offset<Range>(workspace, ranges_),
+                           ordered_ ? at_offset<int>(workspace, order_) : nullptr,
+                           ranges_in_all_};
+  launch({reinterpret_cast<const void*>(index_kernel), 1 + ceil_div(ranges_in_all_, kThreads), kThreads, 0,
+          early},
+         &params, stream);
+  pattern.ranges = params.ranges;
+  pattern.ranges_an_entry = pattern.segments.bounds.any() ? pattern.band.rows : 0;
+  schedule.tail_order = params.order;
+}
+
+}  // namespace attnbench::kernels

@@ -1,0 +1,26 @@
+// How a product of Q and K becomes a weight's exponent.
+#pragma once
+
+#include <numbers>
+
+#include "problem/problem.hpp"
+
+namespace attnbench::kernels {
+
+// Under a softcap the kernels' score is tanh(before_tanh * product), and the cap is part of `log2`. Otherwise
+// it is the product.
+struct ScoreScale {
+  float log2;         // makes a score the exponent of 2
+  float before_tanh;  // 0 without a softcap
+
+  [[nodiscard]] ATTNBENCH_HOST_DEVICE bool capped() const { return before_tanh != 0; }
+};
+
+inline ScoreScale score_scale(const Attention& attention) {
+  const double scale = attention.softmax_scale();
+  if (attention.softcap == 0) return {static_cast<float>(scale * std::numbers::log2e), 0};
+  return {static_cast<float>(attention.softcap * std::numbers::log2e),
+          static_cast<float>(scale / attention.softcap)};
+}
+
+}  // namespace attnbench::kernels
