@@ -18,7 +18,8 @@ import transformers
 import attnbench
 
 TOKENS = 16384
-ROUNDS = 9
+LEAST_ROUNDS = 7
+LEAST_SECONDS = 3
 NEW_TOKENS = 33
 LLAMA = {
     "hidden_size": 4096, "intermediate_size": 14336, "num_attention_heads": 32, "num_key_value_heads": 8,
@@ -78,7 +79,12 @@ def elapsed_ms(function: Callable[..., object], *arguments: Any, **keywords: Any
 
 def print_row(label: str, pair: list[Any], step_ms: Callable[[Any, Inputs], float], inputs: Inputs) -> None:
     """The two take turns, after two rounds of warm-up."""
-    rounds = [[step_ms(model, inputs) for model in pair] for _ in range(2 + ROUNDS)][2:]
+    for model in pair * 2:
+        step_ms(model, inputs)
+    rounds: list[list[float]] = []
+    start = time.perf_counter()
+    while len(rounds) < LEAST_ROUNDS or time.perf_counter() - start < LEAST_SECONDS:
+        rounds.append([step_ms(model, inputs) for model in pair])
     sdpa, ours = map(statistics.median, zip(*rounds, strict=True))
     print(f"| {label} | {sdpa:.3g} | {ours:.3g} | {sdpa / ours:.2f} |", flush=True)
 

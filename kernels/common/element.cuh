@@ -50,6 +50,15 @@ __device__ __forceinline__ uint32_t round_pair(float low, float high) {
   }
 }
 
+template <typename T>
+__device__ __forceinline__ float2 widen_pair(uint32_t pair) {
+  if constexpr (std::is_same_v<T, __half>) {
+    return __half22float2(reinterpret_cast<const __half2&>(pair));
+  } else {
+    return {__uint_as_float(pair << 16), __uint_as_float(pair & 0xFFFF0000U)};
+  }
+}
+
 // An accumulator packed in order is the next product's A operand.
 template <typename T, int kCount>
 __device__ __forceinline__ void round_all(uint32_t (&pairs)[kCount / 2], const float (&values)[kCount]) {

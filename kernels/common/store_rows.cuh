@@ -95,11 +95,11 @@ __device__ __forceinline__ void store_part(const float (&values)[kCount], const 
 
 // Turns a finished softmax's accumulator into O. The sinks join `softmax` here; head_of(half) is a row's
 // head.
-template <int kCount, typename HeadOf>
+template <bool kSinks, int kCount, typename HeadOf>
 __device__ __forceinline__ void normalise(float (&o)[kCount], OnlineSoftmax& softmax,
                                           const ForwardOutput& out, float boost, HeadOf head_of) {
   float factor[2] = {boost, boost};
-  if (out.sinks != nullptr) {
+  if (kSinks && out.sinks != nullptr) {
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
       factor[half] *=

@@ -61,10 +61,16 @@ Tiling fit_to_mask(const Problem& problem, const Pattern& pattern, Tiling tiling
 }
 
 Tiling spread(const Problem& problem, Tiling tiling, int wanted_tiles, int least_keys) {
+  // With more heads a tile has fewer tokens, and wastes less at the ends of their keys. That shows if those
+  // are few.
+  constexpr int kFewKeys = 1024;
+  const bool few_keys =
+      problem.group() > 1 && estimate_lengths(pattern_of(problem), tiling, kWarpRows).mean < kFewKeys;
   Tiling packed = tiling;
   for (packed.pack = 2; packed.pack <= std::min<int64_t>(problem.group(), tiling.group_rows); ++packed.pack) {
-    const bool divides = problem.group() % packed.pack == 0;
-    if (divides && count_query_tiles(problem, packed) < count_query_tiles(problem, tiling)) tiling = packed;
+    if (problem.group() % packed.pack != 0) continue;
+    const int64_t tiles = count_query_tiles(problem, tiling);
+    if (count_query_tiles(problem, packed) < (few_keys ? tiles + 1 + tiles / 16 : tiles)) tiling = packed;
   }
   const auto most =
       static_cast<int64_t>(estimate_lengths(pattern_of(problem), tiling, least_keys).longest) / least_keys;

@@ -149,7 +149,7 @@ class Forward {
     softmax.finish();
     if (out.splits == 1) {
       const float boost = G::kDrops ? params_.pattern.dropout.template scale<float>() : 1.F;
-      normalise(o_[tile], softmax, out, boost, [&](int half) { return row(tile, half).head; });
+      normalise<true>(o_[tile], softmax, out, boost, [&](int half) { return row(tile, half).head; });
     }
 #pragma unroll
     for (int half = 0; half < 2; ++half) {

@@ -5,6 +5,13 @@
 //   2. Wait for block j, issue S, and pass the turn on.
 //   3. Wait for the gradients, release block j - 1, and issue dP.
 //   4. Make P and dS, under the other warpgroup's products.
+//
+// At head_dim 192, dK and dV leave no room for S and dP at once. There step j is:
+//
+//   1. Issue dK for block j - 1, wait for it, and release Q(j - 1). Wait for block j, and issue S.
+//   2. Make P and round it, under the other warpgroup's products.
+//   3. Wait for this warpgroup's turn, and issue dP and dV. Make dS from the rounded P, under dV.
+//   4. Pass the turn on, wait for dV, and release dO(j).
 #pragma once
 
 #include "sm90/backward_warp.cuh"
@@ -53,6 +60,7 @@ class BackwardConsumer {
   static constexpr int kValueDim = Shared::kValueDim;
   static constexpr int kWidth = Shared::kWidth;
   static constexpr bool kKeysResident = Shared::kKeysResident;
+  static constexpr bool kOwesDv = kKeysResident && !Shared::kRoundsPFirst;  // at the end of a step
 
   __device__ __forceinline__ void open_tile() {
     shared_.resident_ring.wait_full(resident_at_);
@@ -76,6 +84,15 @@ class BackwardConsumer {
   // With kOwing, the block before still owes its gradient products. The cursors stay on a block until then.
   template <bool kOwing>
   __device__ __forceinline__ void step(int query_head, int block) {
+    if constexpr (Shared::kRoundsPFirst) {
+      step_rounding_p_first<kOwing>(block);
+    } else {
+      whole_step<kOwing>(query_head, block);
+    }
+  }
+
+  template <bool kOwing>
+  __device__ __forceinline__ void whole_step(int query_head, int block) {
     Cursor<Shared::kScoreStages> score_at = score_at_;
     Cursor<Shared::kDpStages> dp_at = dp_at_;
     if constexpr (kOwing) score_at.advance();
@@ -96,19 +113,65 @@ class BackwardConsumer {
     issue_over_head<T, kValueDim>(ds, dp_rows_.operand(shared_.resident_dp, resident_at_, thread_.warpgroup),
                                   Shared::over_head(shared_.dp_block, dp_at));
 
+    const auto lse_log2 = statistic(lse_log2_, shared_.score, score_at);
     ptx::wgmma_wait<1>();
     ptx::pin(p);
-    const auto lse_log2 = statistic(lse_log2_, shared_.score, score_at);
     warp_.make_scores(p, block);
     warp_.make_p(p, lse_log2);
+    const auto delta = statistic(delta_, shared_.dp, dp_at);
     keep_before_wait(p, shared_.dp.ring, dp_at);
 
     ptx::wgmma_wait<0>();
     ptx::pin(ds);
     if constexpr (!kKeysResident) shared_.dp.ring.release(dp_at_, thread_.lane);
-    warp_.make_ds(ds, p, lse_log2, statistic(delta_, shared_.dp, dp_at), kept);
+    warp_.make_ds(ds, p, lse_log2, delta, kept);
     round_all<T>(rounded_ds_, ds);
     if constexpr (kKeysResident) round_all<T>(rounded_p_, p);
+  }
+
+  template <bool kOwing>
+  __device__ __forceinline__ void step_rounding_p_first(int block) {
+    if constexpr (kOwing) {
+      issue_gradients();
+      await_gradients<0>();
+    }
+    float values[kWidth / 2];  // S, P, dP, then dS
+    shared_.score.ring.wait_full(score_at_);
+    issue_over_head<T, kHeadDim>(values,
+                                 score_rows_.operand(shared_.resident_score, resident_at_, thread_.warpgroup),
+                                 Shared::over_head(shared_.score_block, score_at_));
+    const auto lse_log2 = statistic(lse_log2_, shared_.score, score_at_);
+    ptx::wgmma_wait<0>();
+    ptx::pin(values);
+    warp_.make_scores(values, block);
+    warp_.make_p(values, lse_log2);
+    round_all<T>(rounded_p_, values);
+    ptx::pin(rounded_p_);
+
+    shared_.dp.ring.wait_full(dp_at_);
+    ping_pong_.wait_turn();
+    issue_over_head<T, kValueDim>(values,
+                                  dp_rows_.operand(shared_.resident_dp, resident_at_, thread_.warpgroup),
+                                  Shared::over_head(shared_.dp_block, dp_at_));
+    ptx::pin(d_v_);
+    multiply<T, kWidth>(d_v_, rounded_p_, Shared::over_block(shared_.dp_block, dp_at_), true);
+    ptx::wgmma_commit();
+    const auto delta = statistic(delta_, shared_.dp, dp_at_);
+    ptx::wgmma_wait<1>();
+    ptx::pin(values);
+#pragma unroll
+    for (int i = 0; i < kWidth / 2; i += 2) {
+      const float2 p = widen_pair<T>(rounded_p_[i / 2]);
+      values[i] = p.x * (values[i] - delta(i));
+      values[i + 1] = p.y * (values[i + 1] - delta(i + 1));
+    }
+    ping_pong_.pass_turn();
+    keep_before_wait(values, shared_.dp.ring, dp_at_);
+    ptx::wgmma_wait<0>();
+    ptx::pin(d_v_);
+    ptx::pin(rounded_p_);
+    shared_.dp.ring.release(dp_at_, thread_.lane);
+    round_all<T>(rounded_ds_, values);
   }
 
   // Lets blocks go by that only the other warpgroup needs.
@@ -127,7 +190,7 @@ class BackwardConsumer {
   __device__ __forceinline__ void issue_gradients() {
     pin_gradients();
     ptx::wgmma_fence();
-    if constexpr (kKeysResident) {
+    if constexpr (kOwesDv) {
       multiply<T, kWidth>(d_v_, rounded_p_, Shared::over_block(shared_.dp_block, dp_at_), true);
     }
     multiply<T, kWidth>(dq_or_dk_, rounded_ds_, Shared::over_block(shared_.score_block, score_at_), true);
@@ -139,13 +202,13 @@ class BackwardConsumer {
     ptx::wgmma_wait<kPending>();
     pin_gradients();
     shared_.score.ring.release(score_at_, thread_.lane);
-    if constexpr (kKeysResident) shared_.dp.ring.release(dp_at_, thread_.lane);
+    if constexpr (kOwesDv) shared_.dp.ring.release(dp_at_, thread_.lane);
   }
 
   __device__ __forceinline__ void pin_gradients() {
     ptx::pin(dq_or_dk_);
     ptx::pin(rounded_ds_);
-    if constexpr (kKeysResident) {
+    if constexpr (kOwesDv) {
       ptx::pin(d_v_);
       ptx::pin(rounded_p_);
     }
@@ -154,7 +217,7 @@ class BackwardConsumer {
   template <typename State, int kStages>
   __device__ __forceinline__ auto statistic(ByRow of_rows, const State& state, Cursor<kStages> at) const {
     if constexpr (kKeysResident) {
-      return ByColumn{state.statistic[at.stage()], thread_.lane};
+      return EarlyByColumn<Shared::kEarlyStatistics>({state.statistic[at.stage()], thread_.lane});
     } else {
       return of_rows;
     }

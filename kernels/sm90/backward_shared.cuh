@@ -41,7 +41,9 @@ struct BackwardShared {
   static constexpr int kAccumulatorRegisters =
       kGradients == Gradients::kDkDvWide ? kWidth / 2 + kHeadDim / 2
                                          : kWidth + kHeadDim / 2 + (kKeysResident ? kValueDim / 2 : 0);
-  static_assert(kAccumulatorRegisters < Warps::kConsumerRegisters);
+  // Without room for S and dP at once, P is rounded before dP starts.
+  static constexpr bool kRoundsPFirst = kAccumulatorRegisters + 16 >= Warps::kConsumerRegisters;
+  static_assert(!kRoundsPFirst || (kGradients == Gradients::kDkDv && kFeatures == 0));
   static_assert(!kKeysResident || kTokenPadding % kWidth == 0,
                 "a block must not run past its head's statistics");
   static_assert(kGradients != Gradients::kAll ||

@@ -21,7 +21,7 @@ class WideConsumer {
   __device__ __forceinline__ void run() {
     clear(gradient_);
     for (auto& tiles = warp_.tiles; tiles.blocks() > 0; tiles.next()) {
-      open_tile();
+      shared_.resident_ring.wait_full(resident_at_);
 #pragma unroll 1
       for (int query_head = 0; query_head < work_.query_heads; ++query_head) {
 #pragma unroll 1
@@ -39,6 +39,7 @@ class WideConsumer {
   static constexpr int kChannels = kOwnsDv ? Shared::kValueDim : Shared::kHeadDim;  // of dV or dK
   static constexpr int kWidth = Shared::kWidth;
   static constexpr int kCount = kWidth / 2;
+  using Statistic = EarlyByColumn<Shared::kEarlyStatistics>;
   static_assert(Shared::kScoreStages == Shared::kDpStages && Shared::kWarpgroups == 2);
 
   template <typename First, typename Second>
@@ -50,17 +51,6 @@ class WideConsumer {
     }
   }
 
-  __device__ __forceinline__ void open_tile() {
-    shared_.resident_ring.wait_full(resident_at_);
-    if constexpr (Shared::kResidentInRegisters) {
-      rows_.read(own(shared_.resident_score, shared_.resident_dp)[resident_at_.stage()], warp_.row,
-                 thread_.lane);
-      ptx::fence_async_shared();  // the reads must be done before TMA may overwrite them
-      __syncwarp();
-      shared_.resident_ring.release_if(resident_at_, thread_.lane == 0);
-    }
-  }
-
   __device__ __forceinline__ void step(int query_head, int block, bool last) {
     // Each warpgroup multiplies by both streamed blocks, in opposite orders.
     auto& first_ring = own(shared_.score.ring, shared_.dp.ring);
@@ -68,20 +58,20 @@ class WideConsumer {
 
     first_ring.wait_full(at_);
     issue_over_head<T, kDepth>(
-        values_, rows_.operand(own(shared_.resident_score, shared_.resident_dp), resident_at_, 0),
+        values_, Shared::rows_of(own(shared_.resident_score, shared_.resident_dp), resident_at_, 0),
         Shared::over_head(own(shared_.score_block, shared_.dp_block), at_));
     second_ring.wait_full(at_);
     typename BackwardWarp<T, Shared>::Kept kept{};
     if constexpr (kOwnsDv) kept = warp_.draw_dropout(query_head, block);
+    const Statistic statistic({own(shared_.score, shared_.dp).statistic[at_.stage()], thread_.lane});
     ptx::wgmma_wait<0>();
     ptx::pin(values_);
-    if constexpr (!Shared::kResidentInRegisters)
-      shared_.resident_ring.release_if(resident_at_, last && thread_.lane == 0);
+    shared_.resident_ring.release_if(resident_at_, last && thread_.lane == 0);
 
     if constexpr (kOwnsDv) {
-      make_p(block, kept);
+      make_p(block, statistic, kept);
     } else {
-      make_ds();
+      make_ds(statistic);
     }
     first_ring.release_if(at_, thread_.lane == 0);
     uint32_t rounded[kCount / 2];
@@ -98,14 +88,14 @@ class WideConsumer {
     second_ring.release(at_, thread_.lane);
   }
 
-  __device__ __forceinline__ void make_p(int block, typename BackwardWarp<T, Shared>::Kept kept) {
+  __device__ __forceinline__ void make_p(int block, const Statistic& lse_log2,
+                                         typename BackwardWarp<T, Shared>::Kept kept) {
     warp_.make_scores(values_, block);
     shared_.exchange_ring.wait_empty(p_at_);
     float handed[kCount];
 #pragma unroll
     for (int i = 0; i < kCount; ++i) handed[i] = Shared::kCaps ? cap_slope(values_[i]) : 1.F;
-    scores_to_probabilities(values_, work_.scale.log2,
-                            ByColumn{shared_.score.statistic[at_.stage()], thread_.lane});
+    scores_to_probabilities(values_, work_.scale.log2, lse_log2);
 #pragma unroll
     for (int i = 0; i < kCount; ++i) {
       handed[i] *= values_[i];
@@ -121,7 +111,7 @@ class WideConsumer {
     p_at_.advance();
   }
 
-  __device__ __forceinline__ void make_ds() {
+  __device__ __forceinline__ void make_ds(const Statistic& delta) {
     shared_.exchange_ring.wait_full(p_at_);
     float p[kCount];
 #pragma unroll
@@ -137,7 +127,7 @@ class WideConsumer {
         p[i] = fabsf(p[i]);
       }
     }
-    dp_to_ds(values_, p, ByColumn{shared_.dp.statistic[at_.stage()], thread_.lane});
+    dp_to_ds(values_, p, delta);
     ptx::pin(values_);
     __syncwarp();
     shared_.exchange_ring.release(p_at_, thread_.lane);
@@ -156,7 +146,6 @@ class WideConsumer {
   Cursor<Shared::kScoreStages> at_;
   Cursor<Shared::kDsStages> p_at_;
 
-  ResidentRows<Shared, kDepth> rows_;
   float values_[kCount];  // S then P, or dP then dS
   float gradient_[kChannels / 2];
 };

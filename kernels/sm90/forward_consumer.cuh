@@ -71,7 +71,7 @@ class ForwardConsumer {
     q_ring().wait_full(q_at_);
     issue_products<kOverlap>();
     await_scores<kOverlap>(block);
-    if (capped()) cap_scores<T>(scores_, params_.out.scale);
+    if (capped()) cap_scores<T, Shared::kPolynomialCaps>(scores_, params_.out.scale);
     if (!tiles_.unmasked(block)) mask(block);
 
     OnlineSoftmax before = softmax_;
@@ -110,7 +110,7 @@ class ForwardConsumer {
     float correction[2];
     bool fair = false;
     if (!(betting & unmasked & !capped())) {  // one branch on the usual path
-      if (capped()) cap_scores<T>(scores_, params_.out.scale);
+      if (capped()) cap_scores<T, Shared::kPolynomialCaps>(scores_, params_.out.scale);
       if (!unmasked) mask(block);
       if (!betting) fair = softmax_.raise<T>(scores_, weigh, correction);
     }
@@ -256,7 +256,7 @@ class ForwardConsumer {
   }
 
   __device__ __forceinline__ bool capped() const {
-    return params_.out.scale.capped();
+    return Shared::kScoreOptions && params_.out.scale.capped();
   }
 
   __device__ __forceinline__ void mask(int block) {

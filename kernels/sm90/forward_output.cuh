@@ -68,8 +68,9 @@ __device__ __forceinline__ void store_whole(const ForwardParams& params, Shared&
                                             ConsumerThread thread, float (&o)[kCount],
                                             OnlineSoftmax softmax) {
   const float boost = Shared::kDrops ? params.pattern.dropout.scale<float>() : 1.F;
-  normalise(o, softmax, params.out, boost,
-            [&](int half) { return query_row<Shared>(params.schedule, tile, thread, half).head; });
+  normalise<Shared::kScoreOptions>(o, softmax, params.out, boost, [&](int half) {
+    return query_row<Shared>(params.schedule, tile, thread, half).head;
+  });
 
   if constexpr (Shared::kStagedColumns > 0) {
     const int warp = 4 * thread.warpgroup + thread.warp;

@@ -20,9 +20,13 @@ struct ForwardConfig {
   int staged_columns = 0;  // of O, for TMA to store; 0 stores from registers
   int early_weights = 0;   // a thread's weights computed while P * V runs; each costs a register
   bool ping_pong = true;
-  bool decode = false;     // can pack heads into rows and split the keys
-  unsigned features = 0;   // of a Pattern
-  int ctas_per_sm = 1;     // CTAs that fit an SM
+  bool decode = false;    // can pack heads into rows and split the keys
+  unsigned features = 0;  // of a Pattern
+  // A softcap and sinks, at run time. Their code slows short tiles even when they are off.
+  bool score_options = decode || (features & kPairMask) != 0;
+  int polynomial_caps =
+      0;                // a thread's scores whose tanh is left to the FMA units, while the products are small
+  int ctas_per_sm = 1;  // CTAs that fit an SM
   int time_percent = 100;  // for a score on a full card, against the first variant of its head_dim
 
   static constexpr unsigned kCompiledApart = kEveryPattern;

@@ -71,11 +71,17 @@ double idle_factor(const Problem& problem, const ForwardConfig& config) {
   return is_packed(problem) ? 2 : 1.25;
 }
 
+// The kernels that exist only for a softcap and sinks run nothing else.
+bool fits_score_options(const Problem& problem, const ForwardConfig& config) {
+  if (problem.softcap != 0 || problem.sinks) return config.score_options;
+  return !config.score_options || config.decode || config.features != 0;
+}
+
 const Kernel* choose_kernel(const Problem& problem, const Card& card) {
   const auto fastest = [&](auto wanted) -> const Kernel* {
     const auto kernels = tightest_kernels<ForwardConfig>(problem, card, [&](const Kernel& kernel) {
       const bool drops = (kernel.config.features & kDropout) != 0;  // always, in this family
-      return drops == pattern_of(problem).dropout.active() && wanted(kernel);
+      return drops == has_dropout(problem) && fits_score_options(problem, kernel.config) && wanted(kernel);
     });
     const auto best = std::ranges::min_element(
         kernels, {}, [&](const Kernel* kernel) { return estimate_waves(problem, card, kernel->config); });
@@ -109,7 +115,6 @@ const Kernel* choose_kernel(const Problem& problem, const Card& card) {
     best = padded;
 
   // Many queries against long keys need both: several warpgroups, and packed heads or split keys.
-
   const Kernel* extend = spreading(2);
   if (best == nullptr || extend == nullptr || problem.seq * problem.group() <= kWarpgroupRows) return best;
   const Tiling tiling = choose_tiling(problem, card, extend->config);

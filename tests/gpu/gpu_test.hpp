@@ -21,6 +21,12 @@
 
 namespace attnbench {
 
+// The tool of compute-sanitizer that scripts/test runs the tests under, if any.
+inline std::string sanitizer() {
+  const char* tool = std::getenv("ATTNBENCH_SANITIZER");
+  return tool != nullptr ? tool : "";
+}
+
 class GpuTest : public testing::Test {
  protected:
   void SetUp() override {
@@ -52,7 +58,7 @@ class GpuTest : public testing::Test {
 class UnsanitizedGpuTest : public GpuTest {
  protected:
   void SetUp() override {
-    if (std::getenv("ATTNBENCH_SANITIZER") != nullptr) GTEST_SKIP() << "cannot run under compute-sanitizer";
+    if (!sanitizer().empty()) GTEST_SKIP() << "cannot run under compute-sanitizer";
     GpuTest::SetUp();
   }
 };

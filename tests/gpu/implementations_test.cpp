@@ -35,9 +35,8 @@ bool fits_fused(int64_t channels) {
 }
 
 TEST_P(Implementations, PassTheEdgeCasesAndRandomShapes) {
-  const nlohmann::json rows =
-      checked_rows("--impls naive,fused,fused:sm80 --random 25 --dtypes " + GetParam());
-  EXPECT_GT(rows.size(), 75U);
+  const nlohmann::json rows = checked_rows("--impls naive,fused,fused:sm80 --random 100 " + GetParam());
+  EXPECT_GT(rows.size(), 100U);
   for (const nlohmann::json& row : rows) {
     const Case c = case_from_json(row["case"]);
     const bool may_decline = row["impl"] == "naive" ? has_requests(c) && c.seq != c.seq_kv
@@ -47,7 +46,8 @@ TEST_P(Implementations, PassTheEdgeCasesAndRandomShapes) {
   }
 }
 
-INSTANTIATE_TEST_SUITE_P(, Implementations, testing::Values("f16", "bf16", "f32", "tf32"));
+// In two halves, which run side by side.
+INSTANTIATE_TEST_SUITE_P(, Implementations, testing::Values("--causal true", "--causal false"));
 
 class EveryKernel : public UnsanitizedGpuTest, public testing::WithParamInterface<size_t> {};
 

@@ -90,6 +90,7 @@ class KeyLengths : public GpuTest {
 };
 
 TEST_F(KeyLengths, EachSequenceIsAProblemOfItsOwn) {
+  if (sanitizer() == "racecheck") GTEST_SKIP() << "takes many minutes under racecheck";
   for (const int64_t head_dim : {64, 128, 256}) {
     for (const CausalAlign align : {CausalAlign::kBottomRight, CausalAlign::kTopLeft}) {
       const Case c{{.heads = 4,

@@ -114,6 +114,17 @@ def test_a_sink_that_is_switched_off_changes_nothing(draw, kernel_device, logit)
     )
 
 
+def test_a_repeated_call_follows_what_has_changed(draw):
+    q, k, v = (tensor.detach().contiguous() for tensor in draw())
+    moved = torch.cat([k.new_zeros(1), k.flatten()])[1:].view_as(k)  # the same strides, but misaligned
+    scale = torch.tensor(0.0)
+    for key, options in [(k, {}), (moved, {}), (k, {"causal": True}), (k, {"scale": scale})] * 2:
+        scale += 0.1
+        expected = oracle.attention(q, k, v, **options)
+        assert oracle.relative_error(attnbench.attention(q, key, v, **options), expected) < LIMIT
+    assert_same(attnbench.attention, oracle.attention, [tensor.requires_grad_() for tensor in (q, k, v)])
+
+
 def test_calls_in_a_row_each_read_their_own_keys(draw, kernel_device):
     """They share a workspace, where the tensor maps for bounds lie."""
     lengths = torch.tensor([[200, 9], [50, 131]], dtype=torch.int32, device=kernel_device)

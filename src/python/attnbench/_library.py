@@ -91,7 +91,7 @@ def _abi_dtype(dtype: torch.dtype) -> _abi.Dtype:
     return _abi.Dtype.TF32 if allowed else _abi.Dtype.F32
 
 
-class _Layout(NamedTuple):
+class Layout(NamedTuple):
     """What calls on like tensors share."""
 
     params: _abi.Params  # without addresses; it keeps what it points to alive
@@ -106,8 +106,7 @@ def _layout(
     deterministic: bool,
     options: Options,
     *strides: tuple[int, ...],
-) -> _Layout | None:
-    """None if the kernels cannot follow some tensor's strides."""
+) -> Layout | None:
     batch, heads, seq, head_dim = q_shape
     _, kv_heads, seq_kv, v_head_dim = v_shape
     more = _abi.Options(
@@ -136,7 +135,7 @@ def _layout(
         if outer is None:
             return None
         setattr(params, name, _abi.Tensor(None, *outer))
-    return _Layout(params, {})
+    return Layout(params, {})
 
 
 def _address(tensor: Tensor | None) -> int | None:
@@ -182,28 +181,34 @@ def _enqueue(backward: bool, params: _abi.Params, q: Tensor, known_bytes: dict[A
             torch.cuda._maybe_exchange_device(previous)
 
 
+def layout_of(tensors: tuple[Tensor, ...], options: Options) -> Layout | None:
+    """Under PyTorch's switches as they are now. None if the kernels cannot follow some tensor's strides."""
+    q = tensors[0]
+    deterministic = len(tensors) > 4 and torch.are_deterministic_algorithms_enabled()
+    return _layout(
+        q.shape, tensors[2].shape, _abi_dtype(q.dtype), deterministic, options, *map(Tensor.stride, tensors)
+    )
+
+
 def launch(
     tensors: tuple[Tensor, ...],
     lse: Tensor | None,
     extras: Extras,
     options: Options,
+    layout: Layout | None = None,
     d_lse: Tensor | None = None,
     d_sinks: Tensor | None = None,
 ) -> None:
-    """Enqueues one pass, under PyTorch's switches as they are now.
+    """Enqueues one pass.
 
-    `tensors` are in the order of _TENSORS, and the forward pass has only four. Those that the pass
-    writes must be addressable. `lse` and the last two are dense.
+    `tensors` are in the order of _TENSORS, and the forward pass has only four. Those that the pass writes
+    must be addressable. `lse` and the last two are dense. `layout` is theirs, if the caller knows it.
     """
-    q = tensors[0]
     backward = len(tensors) > 4
-    deterministic = backward and torch.are_deterministic_algorithms_enabled()
-    layout = _layout(
-        q.shape, tensors[2].shape, _abi_dtype(q.dtype), deterministic, options, *map(Tensor.stride, tensors)
-    )
+    layout = layout or layout_of(tensors, options)
     addresses = [*map(Tensor.data_ptr, tensors)]
     if layout is None or math.gcd(*addresses) % _ALIGNMENT_BYTES:
-        return launch((*map(_addressable, tensors),), lse, extras, options, d_lse, d_sinks)
+        return launch((*map(_addressable, tensors),), lse, extras, options, None, d_lse, d_sinks)
 
     params = _abi.Params.from_buffer_copy(layout.params)
     params.q.data, params.k.data, params.v.data, params.o.data = addresses[:4]
@@ -215,4 +220,4 @@ def launch(
     if extras is not NO_EXTRAS or d_lse is not None:
         extras = Extras(*[None if tensor is None else tensor.contiguous() for tensor in extras])
         kind = _set_extras(params, extras, d_lse, d_sinks)
-    return _enqueue(backward, params, q, layout.workspace_bytes, kind)
+    return _enqueue(backward, params, tensors[0], layout.workspace_bytes, kind)

@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 import torch
 from torch import Tensor
 
-from attnbench._library import NO_EXTRAS, Extras, Options, launch
+from attnbench._library import NO_EXTRAS, Extras, Layout, Options, launch
 
 _INPUTS = "Tensor q, Tensor k, Tensor v"
 _REST = (
@@ -25,7 +25,7 @@ def _split(rest: tuple[Any, ...]) -> tuple[Extras, Options]:
     return Extras(*rest[: len(NO_EXTRAS)]), Options(*rest[len(NO_EXTRAS) :])
 
 
-def _is_plain(*tensors: Tensor | None) -> bool:
+def is_plain(*tensors: Tensor | None) -> bool:
     """Whether nothing compiles, traces, transforms or watches the call, all of which need an operator."""
     return not (
         torch.compiler.is_compiling()
@@ -52,7 +52,7 @@ def _output_for(q: Tensor, v: Tensor) -> Tensor:
 
 def _lse_for(q: Tensor) -> Tensor:
     batch, heads, seq, _ = q.shape
-    return q.new_empty((batch, heads, seq), dtype=torch.float32)
+    return q.new_empty(batch, heads, seq, dtype=torch.float32)
 
 
 def _gradients_for(q: Tensor, k: Tensor, v: Tensor, sinks: Tensor | None) -> Gradients:
@@ -60,9 +60,17 @@ def _gradients_for(q: Tensor, k: Tensor, v: Tensor, sinks: Tensor | None) -> Gra
     return _result_like(q), _result_like(k), _result_like(v), d_sinks
 
 
-def _forward(q: Tensor, k: Tensor, v: Tensor, lse: Tensor | None, extras: Extras, options: Options) -> Tensor:
+def _forward(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    lse: Tensor | None,
+    extras: Extras,
+    options: Options,
+    layout: Layout | None = None,
+) -> Tensor:
     o = _output_for(q, v)
-    launch((q, k, v, o), lse, extras, options)
+    launch((q, k, v, o), lse, extras, options, layout)
     return o
 
 
@@ -70,7 +78,7 @@ def _backward(tensors: tuple[Any, ...], extras: Extras, options: Options) -> Gra
     q, k, v, o, lse, d_o, d_lse = tensors
     d_q, d_k, d_v, d_sinks = gradients = _gradients_for(q, k, v, extras.sinks)
     d_lse = None if d_lse is None else d_lse.contiguous()
-    launch((q, k, v, o, d_o, d_q, d_k, d_v), lse.contiguous(), extras, options, d_lse, d_sinks)
+    launch((q, k, v, o, d_o, d_q, d_k, d_v), lse.contiguous(), extras, options, None, d_lse, d_sinks)
     return gradients
 
 
@@ -116,7 +124,7 @@ def _differentiate(ctx: Any, d_o: Tensor | None, d_lse: Tensor | None = None) ->
     extras = Extras(*saved_extras) if saved_extras else NO_EXTRAS
     tensors = q, k, v, o, lse, torch.zeros_like(o) if d_o is None else d_o, d_lse
     # While autograd records, the operator's node stands in the way of a second derivative.
-    if not torch.is_grad_enabled() and _is_plain(*tensors):
+    if not torch.is_grad_enabled() and is_plain(*tensors):
         d_q, d_k, d_v, d_sinks = _backward(tensors, extras, ctx.options)
     else:
         d_q, d_k, d_v, d_sinks = backward_operator(*tensors, *extras, *ctx.options)
@@ -140,11 +148,11 @@ backward_operator.register_autograd(_refuse_second_derivative)
 class _EagerAttention(torch.autograd.Function):
     @staticmethod
     def forward(
-        ctx: Any, q: Tensor, k: Tensor, v: Tensor, _sinks: Tensor | None, rest: tuple[Extras, Options, bool]
+        ctx: Any, q: Tensor, k: Tensor, v: Tensor, _sinks: Tensor | None, rest: tuple[Any, ...]
     ) -> Tensor | tuple[Tensor, Tensor]:
-        extras, options, needs_lse = rest
+        extras, options, needs_lse, layout = rest
         lse = _lse_for(q)
-        o = _forward(q, k, v, lse, extras, options)
+        o = _forward(q, k, v, lse, extras, options, layout)
         _save(ctx, (q, k, v, o, lse), extras, options)
         return (o, lse) if needs_lse else o
 
@@ -157,20 +165,25 @@ class _EagerAttention(torch.autograd.Function):
 _apply_eagerly: Any = super(torch.autograd.Function, _EagerAttention).apply  # type: ignore[misc]
 
 
+def attend_eagerly(
+    q: Tensor, k: Tensor, v: Tensor, extras: Extras, options: Options, needs_lse: bool, layout: Layout | None
+) -> tuple[Tensor, Tensor | None]:
+    """`attend`, for a call that is_plain."""
+    sinks = extras.sinks
+    if torch.is_grad_enabled() and (
+        q.requires_grad or k.requires_grad or v.requires_grad or (sinks is not None and sinks.requires_grad)
+    ):
+        found = _apply_eagerly(q, k, v, sinks, (extras, options, needs_lse, layout))
+        return found if needs_lse else (found, None)
+    lse = _lse_for(q) if needs_lse else None
+    return _forward(q, k, v, lse, extras, options, layout), lse
+
+
 def attend(
     q: Tensor, k: Tensor, v: Tensor, extras: Extras, options: Options, needs_lse: bool
 ) -> tuple[Tensor, Tensor | None]:
     """O, and the log-sum-exp at least if it is needed, by the cheapest way that is right."""
-    results: tuple[Tensor, Tensor | None]
-    sinks = extras.sinks
-    if not _is_plain(q, k, v, sinks):
-        results = forward_operator(q, k, v, *extras, *options)
-    elif torch.is_grad_enabled() and (
-        q.requires_grad or k.requires_grad or v.requires_grad or (sinks is not None and sinks.requires_grad)
-    ):
-        found = _apply_eagerly(q, k, v, sinks, (extras, options, needs_lse))
-        results = found if needs_lse else (found, None)
-    else:
-        lse = _lse_for(q) if needs_lse else None
-        results = _forward(q, k, v, lse, extras, options), lse
+    if is_plain(q, k, v, extras.sinks):
+        return attend_eagerly(q, k, v, extras, options, needs_lse, None)
+    results: tuple[Tensor, Tensor] = forward_operator(q, k, v, *extras, *options)
     return results

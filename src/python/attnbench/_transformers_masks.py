@@ -100,13 +100,12 @@ def _require_same_pairs(request: _Request, band: Visibility, starts: Tensor) -> 
     )
 
 
-def _real_keys(request: _Request, attention_mask: Tensor) -> tuple[Tensor, Tensor]:
-    """Both [batch, keys]: which keys are no padding, and where that changes."""
+def _padding_edges(request: _Request, attention_mask: Tensor) -> Tensor:
+    """[batch, keys + 1], true at a row's first real key and after its last. A static cache has more keys."""
     known = attention_mask[:, request.kv_offset : request.kv_offset + request.kv_length].bool()
-    real = torch.nn.functional.pad(known, (0, request.kv_length - known.size(1)))  # a static cache is longer
-    changes = real != torch.nn.functional.pad(real[:, :-1], (1, 0))
-    _require((changes.sum(1) <= 2).all(), "attnbench supports padding only at the two ends of a row")
-    return real, changes
+    edges = torch.nn.functional.pad(known, (1, 1 + request.kv_length - known.size(1))).diff()
+    _require(edges.sum(1).max() <= 2, "attnbench supports padding only at the two ends of a row")
+    return edges
 
 
 def _bounded(
@@ -117,11 +116,11 @@ def _bounded(
         keys = request.arange(request.kv_length)
         kv_starts = (keys * (starts & (keys <= request.first_query))).amax(1).int()
     if padding is not None:
-        real = _real_keys(request, padding)[0]
-        first_real = real.byte().argmax(1).int()
+        edges = _padding_edges(request, padding).byte()
+        first_real = edges.argmax(1).int()
         kv_starts = first_real if kv_starts is None else kv_starts.maximum(first_real)
         if not band.causal:  # which would hide what follows a row's tokens from them
-            kv_lengths = first_real + real.sum(1, dtype=torch.int32)
+            kv_lengths = (edges * request.arange(request.kv_length + 1)).amax(1).int()
     if band.causal and not request.ends_at_last_key:
         kv_lengths = torch.full((request.batch_size,), request.q_length, device=request.device)
         kv_lengths = (kv_lengths + request.first_query).int()
@@ -139,7 +138,7 @@ def _packed(request: _Request, band: Visibility, starts: Tensor, padding: Tensor
     places = request.arange(request.kv_length) - request.first_query  # of each key, among the queries
     starts = starts | (places == request.q_length)
     if padding is not None:
-        starts = starts | _real_keys(request, padding)[1]
+        starts = starts | _padding_edges(request, padding)[:, :-1]
     cuts = torch.cat([starts.flatten(), starts.new_ones(1)]).nonzero().squeeze(1)
     rows = request.arange(request.batch_size)[:, None]
     by_key = (rows * request.q_length + places.clamp(0, request.q_length)).flatten()

@@ -55,9 +55,9 @@ def _attend(
     **others: Any,
 ) -> tuple[Tensor, None]:
     """From [batch, heads, seq, head_dim] to [batch, seq, heads, head_dim]."""
-    for name, what in _REFUSED.items():
-        if others.get(name) is not None and others[name] is not False:
-            raise Unsupported(f"attnbench does not support {what} ({name})")
+    for name, value_given in others.items():
+        if name in _REFUSED and value_given is not None and value_given is not False:
+            raise Unsupported(f"attnbench does not support {_REFUSED[name]} ({name})")
 
     mask = None
     if isinstance(attention_mask, Visibility):
