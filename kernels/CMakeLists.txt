@@ -49,6 +49,7 @@ attnbench_library(
           sm80/backward_plan.cpp
           sm80/forward_plan.cpp
           sm90/backward_plan.cpp
+          sm90/forward_choice.cpp
           sm90/forward_plan.cpp
           sm90/launch.cu
           ${table_sources}

@@ -1,46 +1,49 @@
 # Every compiled kernel: its head_dim, its name, and the other fields of its family's config.
-# A problem runs on the smallest head_dim and value_dim that hold it. Among equals, the earlier line wins.
+# A problem runs on the smallest head_dim and value_dim that hold it, unless the family estimates times. Among equals,
+# the earlier line wins.
 
 # Names are rows x keys. Three or four warpgroups hide the softmax best, but leave 160 or 112 registers each,
 # which sets the keys. Two warpgroups have the registers to start the softmax early instead.
 kernel_family(sm90 forward ForwardConfig)
-kernel(32 192x128 warpgroups=3 block_keys=128 stages=4 q_stages=2 staged_columns=64)
-kernel(64 192x128 warpgroups=3 block_keys=128 stages=4 q_stages=2 staged_columns=64)
-kernel(64 256x64 warpgroups=4 block_keys=64 stages=6 q_stages=2 staged_columns=64 time_percent=110)
+set(tile64 warpgroups=3 block_keys=128 stages=4 q_stages=2 staged_columns=64)
+kernel(32 192x128 ${tile64} key_ns=3.6 tile_keys=60)
+kernel(64 256x64 warpgroups=4 block_keys=64 stages=6 q_stages=2 staged_columns=64 key_ns=4.33 tile_keys=40)
 kernel(64 128x128 warpgroups=2 block_keys=128 stages=4 q_stages=2 staged_columns=64 early_weights=64 ping_pong=false
-       time_percent=117)
-kernel(72 192x112 warpgroups=3 block_keys=112 staged_columns=128)
-kernel(80 192x112 warpgroups=3 block_keys=112 staged_columns=128)
-kernel(96 192x96 warpgroups=3 block_keys=96 stages=3 staged_columns=64)
-kernel(128 128x128 warpgroups=2 block_keys=128 q_stages=2 staged_columns=128 early_weights=32)
-kernel(128 192x64 warpgroups=3 block_keys=64 stages=4 staged_columns=128 time_percent=101)
-kernel(160 128x96 warpgroups=2 block_keys=96 staged_columns=128 early_weights=24)
-kernel(192 128x96 warpgroups=2 block_keys=96 staged_columns=128 early_weights=24)
-kernel(192 128x128 value_dim=128 warpgroups=2 block_keys=128 staged_columns=64 early_weights=32)
-kernel(256 128x64 warpgroups=2 block_keys=64 staged_columns=128)
-# The same, for a softcap or sinks.
-set(options score_options=true)
-kernel(64 options warpgroups=3 block_keys=128 stages=4 q_stages=2 staged_columns=64 ${options} polynomial_caps=32)
-kernel(128 options warpgroups=2 block_keys=128 q_stages=2 staged_columns=128 early_weights=32 ${options} polynomial_caps=32)
-kernel(128 xa warpgroups=3 block_keys=64 stages=4 staged_columns=128 ${options} polynomial_caps=16 time_percent=150)
-kernel(128 xb warpgroups=2 block_keys=128 q_stages=2 staged_columns=128 early_weights=16 ${options} polynomial_caps=24 time_percent=150)
-kernel(192 options value_dim=128 warpgroups=2 block_keys=128 staged_columns=64 early_weights=32 ${options})
-kernel(256 options warpgroups=2 block_keys=64 staged_columns=128 ${options})
-kernel(64 xc warpgroups=3 block_keys=128 stages=4 q_stages=2 staged_columns=64 early_weights=8 time_percent=150)
-kernel(128 xc warpgroups=2 block_keys=128 q_stages=2 staged_columns=128 early_weights=24 time_percent=150)
-kernel(64 xd warpgroups=3 block_keys=96 stages=4 q_stages=2 staged_columns=64 early_weights=24 time_percent=150)
-kernel(128 xd warpgroups=2 block_keys=80 stages=3 q_stages=2 staged_columns=128 early_weights=40 time_percent=150)
+       key_ns=4.93 tile_keys=70)
+kernel(72 192x112 warpgroups=3 block_keys=112 staged_columns=128 key_ns=4.18 tile_keys=235)
+kernel(80 192x112 warpgroups=3 block_keys=112 staged_columns=128 key_ns=4.18 tile_keys=235)
+kernel(96 192x96 warpgroups=3 block_keys=96 stages=3 staged_columns=64 key_ns=4.4 tile_keys=210)
+kernel(128 128x128 warpgroups=2 block_keys=128 q_stages=2 staged_columns=128 early_weights=32 key_ns=5.42 tile_keys=175)
+kernel(128 xs warpgroups=2 block_keys=128 q_stages=2 staged_columns=128 early_weights=32 key_ns=9 tile_keys=175 x=true)
+kernel(128 xt warpgroups=2 block_keys=128 q_stages=2 staged_columns=128 early_weights=32 ping_pong=false key_ns=9 tile_keys=175)
+kernel(160 128x96 warpgroups=2 block_keys=96 staged_columns=128 early_weights=24 key_ns=6.6 tile_keys=240)
+kernel(192 128x96 warpgroups=2 block_keys=96 staged_columns=128 early_weights=24 key_ns=7.3 tile_keys=260)
+# These have a twin for a softcap and sinks, which comes out of the same line.
+function(kernel_and_twin head_dim name)
+  kernel(${head_dim} ${name} ${ARGN})
+  list(TRANSFORM ARGN REPLACE "^key_ns=" "score_options=true;key_ns=")
+  kernel(${head_dim} ${name}-options ${ARGN})
+  return(PROPAGATE family_files family_symbols)
+endfunction()
+kernel_and_twin(64 192x128 ${tile64} key_ns=3.98 tile_keys=60)
+kernel_and_twin(128 192x64 warpgroups=3 block_keys=64 stages=4 staged_columns=128 key_ns=5.32 tile_keys=130)
+kernel_and_twin(192 128x128 value_dim=128 warpgroups=2 block_keys=128 staged_columns=64 early_weights=32 key_ns=6.6
+                tile_keys=240)
+kernel_and_twin(256 128x64 warpgroups=2 block_keys=64 staged_columns=128 key_ns=9.06 tile_keys=330)
 # One warpgroup, with the rest of shared memory as loads in flight.
-kernel(64 decode warpgroups=1 block_keys=128 stages=4 q_stages=2 early_weights=32 decode=true time_percent=190)
-kernel(128 decode warpgroups=1 block_keys=128 stages=3 q_stages=2 early_weights=32 decode=true time_percent=165)
-kernel(256 decode warpgroups=1 block_keys=64 stages=3 decode=true time_percent=160)
+kernel_and_twin(64 decode warpgroups=1 block_keys=128 stages=4 q_stages=2 early_weights=32 decode=true key_ns=6.5 tile_keys=125)
+kernel_and_twin(128 decode warpgroups=1 block_keys=128 stages=3 q_stages=2 early_weights=32 decode=true key_ns=8.1 tile_keys=155)
+kernel_and_twin(256 decode warpgroups=1 block_keys=64 stages=3 decode=true key_ns=14.6 tile_keys=240)
 kernel(64 decode-slim warpgroups=1 block_keys=128 stages=3 decode=true ctas_per_sm=2)
 kernel(128 decode-slim warpgroups=1 block_keys=64 stages=3 decode=true ctas_per_sm=2)
-# Two warpgroups that pack heads and split keys as those do, for many queries against long keys.
-kernel(64 extend warpgroups=2 block_keys=128 stages=4 q_stages=2 early_weights=48 ping_pong=false decode=true
-       time_percent=120)
-kernel(128 extend warpgroups=2 block_keys=128 stages=3 early_weights=24 decode=true time_percent=103)
-kernel(256 extend warpgroups=2 block_keys=64 decode=true time_percent=103)
+kernel(64 xu warpgroups=1 block_keys=64 stages=4 q_stages=2 decode=true ctas_per_sm=2)
+# Two warpgroups that pack heads and split keys as those do: for many queries against long keys, and short sequences
+# with grouped heads.
+kernel_and_twin(64 extend warpgroups=2 block_keys=128 stages=4 q_stages=2 early_weights=48 ping_pong=false decode=true
+                key_ns=5.77 tile_keys=65)
+kernel_and_twin(128 extend warpgroups=2 block_keys=128 stages=3 early_weights=24 decode=true key_ns=5.76 tile_keys=195)
+kernel_and_twin(256 extend warpgroups=2 block_keys=64 decode=true key_ns=9.43 tile_keys=360)
+kernel(128 xv warpgroups=2 block_keys=64 stages=4 q_stages=2 early_weights=32 decode=true key_ns=20 tile_keys=195)
 # For masks and dropout, where a tile is one row of a block mask. Each feature costs a little even when it is off.
 set(d64 warpgroups=2 block_keys=128 stages=4 q_stages=2 staged_columns=64)
 set(d128 warpgroups=2 block_keys=128 q_stages=2 staged_columns=128)
@@ -58,7 +61,7 @@ end_kernel_family()
 # A block is as wide as registers allow, and has as many stages as shared memory does.
 kernel_family(sm90 backward BackwardConfig)
 kernel(64 dq gradients=Gradients::kDq block_width=128 score_stages=4 dp_stages=4 resident_in_registers=true)
-kernel(64 dkdv gradients=Gradients::kDkDv block_width=128 score_stages=4 dp_stages=4 resident_stages=2 early_statistics=32)
+kernel(64 dkdv gradients=Gradients::kDkDv block_width=128 score_stages=4 dp_stages=4 resident_stages=2)
 kernel(64 dqdkdv gradients=Gradients::kAll block_width=128 score_stages=4 dp_stages=3 ds_stages=2 early_statistics=16)
 kernel(96 dq gradients=Gradients::kDq block_width=64 score_stages=4 dp_stages=4 resident_in_registers=true)
 kernel(96 dkdv gradients=Gradients::kDkDv block_width=64 score_stages=3 dp_stages=3 resident_stages=2 early_statistics=32)
@@ -66,7 +69,6 @@ kernel(96 dqdkdv gradients=Gradients::kAll block_width=64 score_stages=4 dp_stag
 kernel(128 dq gradients=Gradients::kDq block_width=64 score_stages=4 dp_stages=4 resident_in_registers=true)
 kernel(128 dkdv gradients=Gradients::kDkDv block_width=64 score_stages=3 dp_stages=3 resident_stages=2 early_statistics=32)
 kernel(128 dqdkdv gradients=Gradients::kAll block_width=64 score_stages=4 dp_stages=4 ds_stages=2 early_statistics=16)
-kernel(128 xk gradients=Gradients::kAll block_width=64 score_stages=4 dp_stages=4 ds_stages=2 early_statistics=32)
 kernel(192 dq gradients=Gradients::kDq block_width=64)
 kernel(192 dkdv gradients=Gradients::kDkDvWide block_width=64 score_stages=3 dp_stages=3 ds_stages=2 early_statistics=32)
 kernel(192 dq value_dim=128 gradients=Gradients::kDq block_width=64 score_stages=3 dp_stages=3)

@@ -9,37 +9,12 @@
 
 namespace attnbench::kernels {
 
-// Within 3e-6 of tanh, relatively, up to kLargestForPolynomial.
-inline constexpr float kLargestForPolynomial = 0.6F;
-
-__device__ __forceinline__ float polynomial_tanh(float x) {
-  const float square = x * x;
-  return x * fmaf(fmaf(fmaf(-0.040875038F, square, 0.13054889F), square, -0.33313626F), square, 0.99999776F);
-}
-
 // Turns products into capped scores. T is the element type: the hardware's tanh is too coarse for 32 bits.
-// That tanh shares a unit with the exponentials, so kPolynomial of the scores go round it if the warp's
-// allow.
-template <typename T, int kPolynomial = 0, int kCount>
+template <typename T, int kCount>
 __device__ __forceinline__ void cap_scores(float (&scores)[kCount], ScoreScale scale) {
-  const auto by_polynomial = [](int i) { return i * kPolynomial % kCount < kPolynomial; };
-  float largest[2] = {0.F, 0.F};
 #pragma unroll
-  for (int i = 0; i < kCount; ++i) {
-    if (by_polynomial(i)) largest[fragment_half(i)] = fmaxf(largest[fragment_half(i)], fabsf(scores[i]));
-  }
-  const auto cap = [&](bool mixed) {
-#pragma unroll
-    for (int i = 0; i < kCount; ++i) {
-      const float x = scores[i] * scale.before_tanh;
-      scores[i] = mixed && by_polynomial(i) ? polynomial_tanh(x) : sizeof(T) == 2 ? ptx::tanh(x) : tanhf(x);
-    }
-  };
-  if (kPolynomial > 0 &&
-      __all_sync(kAllLanes, fmaxf(largest[0], largest[1]) * scale.before_tanh <= kLargestForPolynomial)) {
-    cap(true);
-  } else {
-    cap(false);
+  for (float& score : scores) {
+    score = sizeof(T) == 2 ? ptx::tanh(score * scale.before_tanh) : tanhf(score * scale.before_tanh);
   }
 }
 

@@ -51,7 +51,7 @@ struct TileSchedule {
   int tiles;
   int tile_tokens;
   int group_tokens;  // a group's rows, over the heads in a pack
-  int token_shift;   // moves the ragged tile to the short end of a causal mask
+  int token_shift;
   int body_slices;
   bool descending;
   int column_mask;  // rounds a tile's first column down
@@ -154,6 +154,13 @@ constexpr int64_t count_tiles(int64_t batch, int64_t heads, int64_t rows, const 
   return batch * (heads / tiling.pack) * ceil_div(rows, tile_tokens) * tiling.splits;
 }
 
+// Moves the ragged tile to the short end of a causal mask.
+constexpr int token_shift(const Band& band, const Tiling& tiling) {
+  if (!band.widens() || tiling.aligned_rows) return 0;
+  const int group_tokens = tiling.group_rows / tiling.pack;
+  return round_up(band.rows, tiling.groups * group_tokens) - round_up(band.rows, group_tokens);
+}
+
 // The tile count must fit an int.
 constexpr TileSchedule make_schedule(int batch, int heads, int kv_heads, const Band& band,
                                      const Tiling& tiling) {
@@ -163,12 +170,11 @@ constexpr TileSchedule make_schedule(int batch, int heads, int kv_heads, const B
   const int slices = batch * (heads / tiling.pack);
   const int least_in_tail = clamped(ceil_div(tiling.tail_tiles, slice_tiles), 1, slices);
   const int tail_slices = least_in_tail + (slices - least_in_tail) % tiling.section_slices;
-  const int spare_tokens = slice_tiles * tile_tokens - round_up(band.rows, group_tokens);
   return {.rows = band.rows,
           .tiles = slices * slice_tiles * tiling.splits,
           .tile_tokens = tile_tokens,
           .group_tokens = group_tokens,
-          .token_shift = band.widens() && !tiling.aligned_rows ? spare_tokens : 0,
+          .token_shift = token_shift(band, tiling),
           .body_slices = slices - tail_slices,
           .descending = band.widens(),
           .column_mask = -tiling.column_alignment,

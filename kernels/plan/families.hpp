@@ -2,6 +2,7 @@
 // the problem asks for.
 #pragma once
 
+#include <algorithm>
 #include <optional>
 #include <string>
 #include <vector>
@@ -36,23 +37,35 @@ constexpr int value_dim_of(const Config& config) {
   }
 }
 
-// Of the kernels that fit the problem and the card and pass `wanted`, those with the least padding.
+// The kernels that fit the problem and the card, and pass `wanted`.
 template <typename Config, typename Wanted>
-std::vector<const CompiledKernel<Config>*> tightest_kernels(const Problem& problem, const Card& card,
-                                                            Wanted wanted) {
+std::vector<const CompiledKernel<Config>*> fitting_kernels(const Problem& problem, const Card& card,
+                                                           Wanted wanted) {
   const unsigned features =
       (pattern_of(problem).features() | (problem.softcap != 0 ? kSoftcap : 0)) & Config::kCompiledApart;
-  const auto channels = [](const Config& config) { return config.head_dim + value_dim_of(config); };
   std::vector<const CompiledKernel<Config>*> found;
+  found.reserve(compiled_kernels<Config>().size());
   for (const CompiledKernel<Config>& kernel : compiled_kernels<Config>()) {
     const bool fits = kernel.entry.at(index_of(problem.dtype)) != nullptr &&
                       kernel.config.head_dim >= problem.head_dim &&
                       value_dim_of(kernel.config) >= problem.value_dim() &&
                       kernel.shared_bytes <= card.shared_bytes && serves(kernel.config.features, features);
-    if (!fits || !wanted(kernel)) continue;
-    if (!found.empty() && channels(kernel.config) < channels(found.front()->config)) found.clear();
-    if (found.empty() || channels(kernel.config) == channels(found.front()->config)) found.push_back(&kernel);
+    if (fits && wanted(kernel)) found.push_back(&kernel);
   }
+  return found;
+}
+
+// Of those, the ones with the least padding.
+template <typename Config, typename Wanted>
+std::vector<const CompiledKernel<Config>*> tightest_kernels(const Problem& problem, const Card& card,
+                                                            Wanted wanted) {
+  const auto channels = [](const auto* kernel) {
+    return kernel->config.head_dim + value_dim_of(kernel->config);
+  };
+  auto found = fitting_kernels<Config>(problem, card, wanted);
+  if (found.empty()) return found;
+  const int least = channels(std::ranges::min(found, {}, channels));
+  std::erase_if(found, [&](const auto* kernel) { return channels(kernel) > least; });
   return found;
 }
 

@@ -26,15 +26,20 @@ Lengths estimate_lengths(const Pattern& pattern, const Tiling& tiling, int block
                         .chunk = pattern.segments.chunk,
                         .top_left = !last,
                         .rows_are_keys = pattern.segments.rows_are_keys};
+  const int samples = std::min(tiles, kSamples);
+  const int shift = pattern.segments.packed() ? 0 : token_shift(band, tiling);
   Lengths lengths{};
-  for (int sample = 0; sample < kSamples; ++sample) {
-    const int row = static_cast<int>(int64_t{tiles} * (2 * sample + 1) / (2 * kSamples)) * tile_tokens;
-    const Range seen{chunks.search(band, 0, first_row + row).begin,
+  for (int sample = 0; sample < samples; ++sample) {
+    const int row =
+        static_cast<int>(int64_t{tiles} * (2 * sample + 1) / (int64_t{2} * samples)) * tile_tokens - shift;
+    const Range seen{chunks.search(band, 0, first_row + std::max(row, 0)).begin,
                      chunks.search(band, 0, first_row + std::min(row + tile_tokens, rows) - 1).end};
-    const double length = sequences_a_tile * static_cast<double>(std::max(seen.within(own).size(), 1));
-    lengths.mean += std::ceil(length / block_width) * block_width / kSamples;
-    lengths.longest = std::max(lengths.longest, std::ceil(length / block_width) * block_width);
+    const int64_t length = sequences_a_tile * int64_t{std::max(seen.within(own).size(), 1)};
+    const auto streamed = static_cast<double>(round_up<int64_t>(length, block_width));
+    lengths.mean += streamed;
+    lengths.longest = std::max(lengths.longest, streamed);
   }
+  lengths.mean /= samples;
   // Real lengths spread, and a tile that spans two sequences streams both.
   lengths.longest =
       std::min<double>(lengths.longest * std::min(sequences, 3), round_up(band.columns, block_width));

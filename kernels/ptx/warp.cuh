@@ -15,10 +15,9 @@ __device__ __forceinline__ float exp2(float x) {
   return y;
 }
 
-// Volatile, so that it stays among the arithmetic of its own branch.
 __device__ __forceinline__ float tanh(float x) {
   float y;
-  asm volatile("tanh.approx.f32 %0, %1;" : "=f"(y) : "f"(x));
+  asm("tanh.approx.f32 %0, %1;" : "=f"(y) : "f"(x));
   return y;
 }
 
@@ -101,11 +100,6 @@ template <typename T>
 __device__ __forceinline__ const T* opaque(const T* pointer) {
   asm("" : "+l"(pointer));
   return pointer;
-}
-
-// Brings 32 bytes into the SM's own cache.
-__device__ __forceinline__ void prefetch_sector(const void* address) {
-  asm volatile("prefetch.global.L1 [%0];" ::"l"(address));
 }
 
 // Waits for all of this thread's copies.

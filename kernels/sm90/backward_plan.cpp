@@ -16,7 +16,7 @@ using Kernel = CompiledKernel<BackwardConfig>;
 // One kernel does five products, but must zero, add to and convert an fp32 dQ. Two kernels do seven, and none
 // of that, but each runs dropout's generator. One wins once a query sees about this many keys.
 bool prefers_one_kernel(const Problem& problem) {
-  const int64_t least_keys = has_dropout(problem) ? 256 : 896 + 2 * problem.head_dim;
+  const int64_t least_keys = has_dropout(problem) ? 256 : 640 + 4 * problem.head_dim;
   return estimate_lengths(pattern_of(problem), {1, kWarpRows}, kWarpRows).mean >=
          static_cast<double>(least_keys);
 }

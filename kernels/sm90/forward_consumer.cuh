@@ -71,7 +71,7 @@ class ForwardConsumer {
     q_ring().wait_full(q_at_);
     issue_products<kOverlap>();
     await_scores<kOverlap>(block);
-    if (capped()) cap_scores<T, Shared::kPolynomialCaps>(scores_, params_.out.scale);
+    if (capped()) cap_scores<T>(scores_, params_.out.scale);
     if (!tiles_.unmasked(block)) mask(block);
 
     OnlineSoftmax before = softmax_;
@@ -110,7 +110,7 @@ class ForwardConsumer {
     float correction[2];
     bool fair = false;
     if (!(betting & unmasked & !capped())) {  // one branch on the usual path
-      if (capped()) cap_scores<T, Shared::kPolynomialCaps>(scores_, params_.out.scale);
+      if (capped()) cap_scores<T>(scores_, params_.out.scale);
       if (!unmasked) mask(block);
       if (!betting) fair = softmax_.raise<T>(scores_, weigh, correction);
     }
@@ -130,7 +130,8 @@ class ForwardConsumer {
     }
     // In one run of code, the rescaling fills the gaps between the exponentials.
     finish_weights(weigh, early, block_sum);
-    scale_rows(o_, correction);
+    if (!Shared::kX || __any_sync(kAllLanes, fminf(correction[0], correction[1]) < 1.F))
+      scale_rows(o_, correction);
     bet_.observe(correction, fair);
     accept(block_sum);
   }

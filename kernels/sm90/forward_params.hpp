@@ -23,11 +23,13 @@ struct ForwardConfig {
   bool decode = false;    // can pack heads into rows and split the keys
   unsigned features = 0;  // of a Pattern
   // A softcap and sinks, at run time. Their code slows short tiles even when they are off.
-  bool score_options = decode || (features & kPairMask) != 0;
-  int polynomial_caps =
-      0;                // a thread's scores whose tanh is left to the FMA units, while the products are small
+  bool score_options = (features & kPairMask) != 0;
   int ctas_per_sm = 1;  // CTAs that fit an SM
-  int time_percent = 100;  // for a score on a full card, against the first variant of its head_dim
+  // What the choice between variants goes by, fitted to their times on an H100: a warpgroup's time for a key,
+  // and how many keys' time it takes to start a tile and to store it.
+  double key_ns = 0;
+  int tile_keys = 0;
+  bool x = false;
 
   static constexpr unsigned kCompiledApart = kEveryPattern;
 };

@@ -44,14 +44,6 @@ struct TileQueue {
     for (int index = blockIdx.x;; at.advance()) {
       const bool more = index < schedule.tiles;
       const Tile tile = more ? schedule.tile(index, block_width, pattern) : Tile{};
-      if (more && pattern.ranges != nullptr) {
-        // Masks read each row's range in the middle of a step, where a trip to L2 would hold it up.
-        const Range* ranges = pattern.of_entry(tile.batch).ranges;
-#pragma unroll 1
-        for (int row = 4 * lane; row < schedule.tile_tokens; row += 4 * kWarpThreads) {
-          ptx::prefetch_sector(ranges + clamped(tile.first_token + row, 0, schedule.rows - 1));
-        }
-      }
       if (lane < kShares) {
         if (lane == 0) slot[at.stage()].tile = tile;
         slot[at.stage()].share[lane] = more ? schedule.share(tile, lane, block_width, pattern) : Share{};

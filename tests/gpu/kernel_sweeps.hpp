@@ -115,7 +115,6 @@ inline std::vector<KernelSweep> kernel_sweeps() {
        .chunk = 700},
       {.variants = {"", "sm80"},
        .head_dims = sizes,
-       .dtypes = bf16,
        .causal = {0},
        .v_head_dim = 56,
        .sinks = true,

@@ -274,11 +274,13 @@ TEST_F(HopperDispatch, TheGpuTestsReachEveryCompiledKernel) {
   add_compiled<sm80::ForwardConfig>(unreached, true, Pass::kFwd);
   add_compiled<sm80::BackwardConfig>(unreached, true, Pass::kBwd);
   ASSERT_GT(unreached.size(), 100U);
+  const float sink = 0;
   for (const KernelSweep& sweep : kernel_sweeps()) {
     const attnbench_options options{.struct_bytes = sizeof(attnbench_options),
                                     .v_head_dim = sweep.v_head_dim,
                                     .chunk = sweep.chunk,
-                                    .softcap = static_cast<double>(sweep.softcap)};
+                                    .softcap = static_cast<double>(sweep.softcap),
+                                    .sinks = sweep.sinks ? &sink : nullptr};
     for (const attnbench_params& params : cases_of(sweep, options)) erase_planned(unreached, params);
   }
   EXPECT_EQ(std::vector(unreached.begin(), unreached.end()), std::vector<std::string>{});

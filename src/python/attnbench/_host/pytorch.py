@@ -11,7 +11,7 @@ import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from attnbench import Unsupported
-from attnbench._abi import Feature
+from attnbench._abi import MASK_BLOCK, Feature
 from attnbench._host import Unavailable
 from attnbench._host.implementation import (
     BASE_FEATURES,
@@ -264,6 +264,9 @@ class Flex(Implementation):
             options["score_mod"] = lambda score, batch, head, query, key: _capped(score, problem.softcap)
         if problem.sinks is not None:
             options["sinks"] = problem.sinks
+        if problem.masked and problem.seq < MASK_BLOCK < problem.seq * problem.heads // problem.kv_heads:
+            # Its decoding kernel would be chosen, and has no tile for a group's rows beyond one block of a mask.
+            options["kernel_options"] = {"FORCE_USE_FLEX_ATTENTION": True}
         if problem.masked:
             large = problem.seq * problem.seq_kv > _EAGER_MASK_PAIRS
             create = _compiled(create_block_mask) if large else create_block_mask

@@ -1,0 +1,122 @@
+#include "sm90/forward_choice.hpp"
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+
+#include "geometry/swizzle.hpp"
+#include "plan/families.hpp"
+
+namespace attnbench::kernels::sm90 {
+namespace {
+
+using Kernel = CompiledKernel<ForwardConfig>;
+
+// Such tiles only wait for memory.
+bool has_few_rows(const Problem& problem) {
+  return problem.seq * problem.group() <= kWarpRows;
+}
+
+Tiling choose_tiling(const Problem& problem, const Card& card, const ForwardConfig& config) {
+  // A split of fewer keys saves less than its merge costs: with whole tiles of queries, and with a few rows.
+  constexpr int kLeastTileSplitKeys = 512;
+  constexpr int kLeastRowSplitKeys = 128;
+  const Tiling tiling = fit_to_mask(problem, pattern_of(problem), {config.warpgroups, kWarpgroupRows},
+                                    config.block_keys, card.sms);
+  if (!config.decode) return tiling;
+  if (!has_few_rows(problem)) return spread(problem, tiling, card.sms, kLeastTileSplitKeys);
+  // Large CTAs on half of the card saturate the memory, with half as much to merge.
+  return spread(problem, tiling, card.sms * config.ctas_per_sm / 2, kLeastRowSplitKeys);
+}
+
+// A packed batch's tiles start anywhere. One streams the keys of its first row, and those that each further
+// row brings.
+Lengths estimate_keys(const Problem& problem, const Tiling& tiling, int block_keys) {
+  const Pattern pattern = pattern_of(problem);
+  if (!is_packed(problem)) return estimate_lengths(pattern, tiling, block_keys);
+  const Lengths of_a_row = estimate_lengths(pattern, {1, 1}, 1);
+  const int tile_tokens = tiling.groups * (tiling.group_rows / tiling.pack);
+  const double keys_a_row = static_cast<double>(problem.seq_kv) / static_cast<double>(problem.seq);
+  const double further = (tile_tokens - 1) * keys_a_row + block_keys / 2.0;
+  const auto all = static_cast<double>(round_up<int64_t>(problem.seq_kv, block_keys));
+  return {std::min(of_a_row.mean + further, all), std::min(of_a_row.longest + further, all)};
+}
+
+double estimate_ns(const Problem& problem, const Card& card, const ForwardChoice& choice) {
+  constexpr double kIdleShare = 0.66;  // of a block's time, for a warpgroup that lets it go by
+  constexpr double kTailTiles = 0.33;  // how long the card runs part full, when tiles are uneven
+  constexpr double kSplitKeys = 192;   // writing a split in fp32 and reading it again
+  constexpr double kMergeNs = 3000;
+  const auto& [kernel, tiling] = choice;
+  const ForwardConfig& config = kernel->config;
+  Tiling of_one = tiling;
+  of_one.groups = 1;
+  const auto tiles = static_cast<double>(count_query_tiles(problem, tiling));
+  const Lengths streamed = estimate_keys(problem, tiling, config.block_keys);
+  const double busy_warpgroups = static_cast<double>(count_query_tiles(problem, of_one)) / tiles *
+                                 estimate_keys(problem, of_one, config.block_keys).mean / streamed.mean;
+  const bool split = tiling.splits > 1;
+  const auto tile_ns = [&](double keys) {
+    return config.key_ns * (keys / tiling.splits * std::lerp(busy_warpgroups, config.warpgroups, kIdleShare) +
+                            config.warpgroups * (config.tile_keys + (split ? kSplitKeys : 0)));
+  };
+  const double waves = tiles / card.sms;
+  const double ns = streamed.even() && !is_packed(problem)
+                        ? std::ceil(waves) * tile_ns(streamed.mean)
+                        : std::max(tile_ns(streamed.longest), (waves + kTailTiles) * tile_ns(streamed.mean));
+  return ns + (split ? kMergeNs : 0);
+}
+
+// Dropout is always on in a kernel that has it. A twin for a softcap and sinks runs nothing else.
+bool has_the_options(const Problem& problem, const ForwardConfig& config) {
+  if (((config.features & kDropout) != 0) != has_dropout(problem)) return false;
+  return problem.softcap != 0 || problem.sinks ? config.score_options
+                                               : !config.score_options || config.features != 0;
+}
+
+// The kernels whose times are worth estimating.
+std::vector<const Kernel*> candidates(const Problem& problem, const Card& card) {
+  const auto usable = [&](const Kernel& kernel) {
+    return has_the_options(problem, kernel.config) &&
+           (problem.variant.empty() || kernel.name == problem.variant);
+  };
+  if (!problem.variant.empty()) return tightest_kernels<ForwardConfig>(problem, card, usable);
+  std::vector<const Kernel*> kernels = fitting_kernels<ForwardConfig>(problem, card, usable);
+  const auto prefer = [&](auto wanted) {
+    const auto is_unwanted = [&](const Kernel* kernel) { return !wanted(kernel->config); };
+    if (!std::ranges::all_of(kernels, is_unwanted)) std::erase_if(kernels, is_unwanted);
+  };
+  // A head size's own tile may fit the lengths so badly that padding the heads costs less.
+  const auto widest = static_cast<int>(
+      std::bit_ceil<uint64_t>(std::max({problem.head_dim, problem.value_dim(), int64_t{kSlabColumns}})));
+  prefer([&](const ForwardConfig& config) { return config.head_dim <= widest; });
+
+  // A small CTA starts sooner, and leaves room for the merge to start beside it. A large one streams better.
+  const bool slim = has_few_rows(problem) && problem.batch * problem.kv_heads <= card.sms;
+  prefer([&](const ForwardConfig& config) { return (config.ctas_per_sm > 1) == slim; });
+  const bool few_tiles = count_query_tiles(problem, {1, kWarpgroupRows}) <= card.sms;
+  const bool decodes = problem.seq * problem.group() <= kWarpgroupRows && problem.seq_kv > kWarpgroupRows;
+  if (decodes) prefer([](const ForwardConfig& config) { return config.warpgroups == 1; });
+  if (few_tiles) prefer([](const ForwardConfig& config) { return config.decode; });
+  if (!few_tiles && problem.seq > kWarpgroupRows)
+    prefer([](const ForwardConfig& config) { return config.warpgroups > 1; });
+  return kernels;
+}
+
+}  // namespace
+
+ForwardChoice choose_forward(const Problem& problem, const Card& card) {
+  const std::vector<const Kernel*> kernels = candidates(problem, card);
+  ForwardChoice best;
+  double best_ns = INFINITY;
+  for (const Kernel* kernel : kernels) {
+    const ForwardChoice choice{kernel, choose_tiling(problem, card, kernel->config)};
+    const double ns = kernels.size() > 1 ? estimate_ns(problem, card, choice) : 0;
+    if (ns >= best_ns) continue;
+    best = choice;
+    best_ns = ns;
+  }
+  return best;
+}
+
+}  // namespace attnbench::kernels::sm90
