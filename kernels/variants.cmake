@@ -5,45 +5,45 @@
 # Names are rows x keys. Three or four warpgroups hide the softmax best, but leave 160 or 112 registers each,
 # which sets the keys. Two warpgroups have the registers to start the softmax early instead.
 kernel_family(sm90 forward ForwardConfig)
-set(tile64 warpgroups=3 block_keys=128 stages=4 q_stages=2 staged_columns=64)
-kernel(32 192x128 ${tile64} key_ns=3.6 tile_keys=60)
-kernel(64 256x64 warpgroups=4 block_keys=64 stages=6 q_stages=2 staged_columns=64 key_ns=4.33 tile_keys=40)
-kernel(64 128x128 warpgroups=2 block_keys=128 stages=4 q_stages=2 staged_columns=64 early_weights=64 ping_pong=false
-       key_ns=4.93 tile_keys=70)
-kernel(72 192x112 warpgroups=3 block_keys=112 staged_columns=128 key_ns=4.18 tile_keys=235)
-kernel(80 192x112 warpgroups=3 block_keys=112 staged_columns=128 key_ns=4.18 tile_keys=235)
-kernel(96 192x96 warpgroups=3 block_keys=96 stages=3 staged_columns=64 key_ns=4.4 tile_keys=210)
-kernel(128 128x128 warpgroups=2 block_keys=128 q_stages=2 staged_columns=128 early_weights=32 key_ns=5.42 tile_keys=175)
-kernel(128 xs warpgroups=2 block_keys=128 q_stages=2 staged_columns=128 early_weights=32 key_ns=9 tile_keys=175 x=true)
-kernel(128 xt warpgroups=2 block_keys=128 q_stages=2 staged_columns=128 early_weights=32 ping_pong=false key_ns=9 tile_keys=175)
-kernel(160 128x96 warpgroups=2 block_keys=96 staged_columns=128 early_weights=24 key_ns=6.6 tile_keys=240)
-kernel(192 128x96 warpgroups=2 block_keys=96 staged_columns=128 early_weights=24 key_ns=7.3 tile_keys=260)
-# These have a twin for a softcap and sinks, which comes out of the same line.
+# One kernel, and its twin for a softcap and sinks.
 function(kernel_and_twin head_dim name)
   kernel(${head_dim} ${name} ${ARGN})
   list(TRANSFORM ARGN REPLACE "^key_ns=" "score_options=true;key_ns=")
   kernel(${head_dim} ${name}-options ${ARGN})
   return(PROPAGATE family_files family_symbols)
 endfunction()
-kernel_and_twin(64 192x128 ${tile64} key_ns=3.98 tile_keys=60)
-kernel_and_twin(128 192x64 warpgroups=3 block_keys=64 stages=4 staged_columns=128 key_ns=5.32 tile_keys=130)
-kernel_and_twin(192 128x128 value_dim=128 warpgroups=2 block_keys=128 staged_columns=64 early_weights=32 key_ns=6.6
+kernel(32 192x128 warpgroups=3 block_keys=128 stages=4 q_stages=2 staged_columns=64 key_ns=3.4 tile_keys=95)
+kernel_and_twin(64 192x128 warpgroups=3 block_keys=128 stages=4 q_stages=2 staged_columns=64 key_ns=3.76 tile_keys=95)
+kernel(64 256x64 warpgroups=4 block_keys=64 stages=6 q_stages=2 staged_columns=64 key_ns=4.02 tile_keys=92)
+kernel(64 128x128 warpgroups=2 block_keys=128 stages=4 q_stages=2 staged_columns=64 early_weights=64 ping_pong=false
+       key_ns=4.77 tile_keys=113)
+kernel(72 192x112 warpgroups=3 block_keys=112 staged_columns=128 key_ns=3.95 tile_keys=250)
+kernel(80 192x112 warpgroups=3 block_keys=112 staged_columns=128 key_ns=3.98 tile_keys=245)
+kernel(96 192x96 warpgroups=3 block_keys=96 stages=3 staged_columns=64 key_ns=4.34 tile_keys=205)
+kernel(128 128x128 warpgroups=2 block_keys=128 q_stages=2 staged_columns=128 early_weights=32 key_ns=5.23 tile_keys=165)
+# Its time is rounded up, since it is 5% slower than 128x128 where the scores are sharp.
+kernel_and_twin(128 192x64 warpgroups=3 block_keys=64 stages=4 staged_columns=128 key_ns=5.34 tile_keys=122)
+kernel(160 128x96 warpgroups=2 block_keys=96 staged_columns=128 early_weights=24 key_ns=6.6 tile_keys=240)
+kernel(192 128x96 warpgroups=2 block_keys=96 staged_columns=128 early_weights=24 key_ns=7.3 tile_keys=260)
+kernel_and_twin(192 128x128 value_dim=128 warpgroups=2 block_keys=128 staged_columns=64 early_weights=32 key_ns=6.5
                 tile_keys=240)
-kernel_and_twin(256 128x64 warpgroups=2 block_keys=64 staged_columns=128 key_ns=9.06 tile_keys=330)
+kernel_and_twin(256 128x64 warpgroups=2 block_keys=64 staged_columns=128 key_ns=9.36 tile_keys=315)
 # One warpgroup, with the rest of shared memory as loads in flight.
-kernel_and_twin(64 decode warpgroups=1 block_keys=128 stages=4 q_stages=2 early_weights=32 decode=true key_ns=6.5 tile_keys=125)
-kernel_and_twin(128 decode warpgroups=1 block_keys=128 stages=3 q_stages=2 early_weights=32 decode=true key_ns=8.1 tile_keys=155)
+kernel_and_twin(64 decode warpgroups=1 block_keys=128 stages=4 q_stages=2 early_weights=32 decode=true key_ns=6.7
+                tile_keys=200)
+kernel_and_twin(128 decode warpgroups=1 block_keys=128 stages=3 q_stages=2 early_weights=32 decode=true key_ns=8.5
+                tile_keys=160)
 kernel_and_twin(256 decode warpgroups=1 block_keys=64 stages=3 decode=true key_ns=14.6 tile_keys=240)
 kernel(64 decode-slim warpgroups=1 block_keys=128 stages=3 decode=true ctas_per_sm=2)
 kernel(128 decode-slim warpgroups=1 block_keys=64 stages=3 decode=true ctas_per_sm=2)
-kernel(64 xu warpgroups=1 block_keys=64 stages=4 q_stages=2 decode=true ctas_per_sm=2)
-# Two warpgroups that pack heads and split keys as those do: for many queries against long keys, and short sequences
-# with grouped heads.
+# Two warpgroups that pack heads and split keys as those do, for many queries against long keys.
 kernel_and_twin(64 extend warpgroups=2 block_keys=128 stages=4 q_stages=2 early_weights=48 ping_pong=false decode=true
-                key_ns=5.77 tile_keys=65)
-kernel_and_twin(128 extend warpgroups=2 block_keys=128 stages=3 early_weights=24 decode=true key_ns=5.76 tile_keys=195)
-kernel_and_twin(256 extend warpgroups=2 block_keys=64 decode=true key_ns=9.43 tile_keys=360)
-kernel(128 xv warpgroups=2 block_keys=64 stages=4 q_stages=2 early_weights=32 decode=true key_ns=20 tile_keys=195)
+                key_ns=5.56 tile_keys=100)
+kernel_and_twin(128 extend warpgroups=2 block_keys=128 stages=3 early_weights=24 decode=true key_ns=5.65 tile_keys=195)
+kernel_and_twin(256 extend warpgroups=2 block_keys=64 decode=true key_ns=9.6 tile_keys=345)
+# Packed heads and narrow blocks, for short sequences.
+kernel(64 short warpgroups=1 block_keys=64 stages=4 q_stages=2 decode=true ctas_per_sm=2 key_ns=10.7 tile_keys=130)
+kernel(128 short warpgroups=2 block_keys=64 stages=4 q_stages=2 early_weights=32 decode=true key_ns=6.6 tile_keys=150)
 # For masks and dropout, where a tile is one row of a block mask. Each feature costs a little even when it is off.
 set(d64 warpgroups=2 block_keys=128 stages=4 q_stages=2 staged_columns=64)
 set(d128 warpgroups=2 block_keys=128 q_stages=2 staged_columns=128)
@@ -79,7 +79,7 @@ kernel(64 dqdkdv-dropout gradients=Gradients::kAll block_width=128 score_stages=
 set(all gradients=Gradients::kAll block_width=64 score_stages=4 dp_stages=4 ds_stages=2)
 kernel(128 dqdkdv-dropout ${all} early_statistics=8 features=kDropout)
 kernel(128 dqdkdv-softcap ${all} features=kSoftcap)
-# A pair of kernels for the other cases with features.
+# Pairs of kernels for the other cases with features.
 function(kernel_pair head_dim suffix features)
   set(dq64 block_width=128 score_stages=4 dp_stages=4 resident_stages=2)
   set(dq128 block_width=64 score_stages=3 dp_stages=3 resident_stages=2)
@@ -91,6 +91,9 @@ function(kernel_pair head_dim suffix features)
   kernel(${head_dim} dkdv-${suffix} ${dkdv${head_dim}} features=${features})
   return(PROPAGATE family_files family_symbols)
 endfunction()
+kernel(192 dq-softcap value_dim=128 gradients=Gradients::kDq block_width=64 score_stages=3 dp_stages=3 features=kSoftcap)
+kernel(192 dkdv-softcap value_dim=128 gradients=Gradients::kDkDvWide block_width=64 score_stages=3 dp_stages=3 ds_stages=2
+       features=kSoftcap)
 kernel_pair(128 softcap kSoftcap)
 kernel_pair(256 softcap kSoftcap)
 foreach(head_dim 64 128 256)

@@ -10,11 +10,13 @@ Needs a GPU, PyTorch, Triton, and attnbench's command and module.
 import argparse
 import functools
 import json
+import os
 import statistics
 import subprocess
 import sys
-import time
+import tempfile
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -26,9 +28,11 @@ import attnbench
 
 HEADS = 16
 HEAD_DIM = 128
-SAMPLES = 15
+SAMPLES = 50
 LENGTHS = [256, 1024, 4096, 8192, 16384, 28672]
-BREAKDOWN_LENGTHS = [64, 256, 1024, 4096, 8192, 20480]  # from microseconds to milliseconds
+BREAKDOWN_LENGTHS = [16, 256, 1024, 4096, 8192, 23040]  # from microseconds to milliseconds
+LAST_LENGTH = 3
+MAIN_KERNELS = {"fused": "forward_kernel", "torch-cudnn": "sdpa"}  # part of the name
 
 
 def torch_cudnn(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor) -> torch.Tensor:
@@ -51,7 +55,7 @@ def make_launch(impl: str, seq: int) -> Callable[[], object]:
     return functools.partial(FUNCTIONS[impl], q, k, v)
 
 
-def cupti_ms(launch: Callable[[], object], rest_ms: float = 0) -> float:
+def cupti_ms(launch: Callable[[], object]) -> float:
     """The median time that a launch's kernels run, each launch after a flush like attnbench's."""
     l2_bytes = torch.cuda.get_device_properties(0).L2_cache_size
     zeroed, read = torch.zeros(2, 2 * l2_bytes, dtype=torch.uint8, device="cuda")
@@ -62,9 +66,6 @@ def cupti_ms(launch: Callable[[], object], rest_ms: float = 0) -> float:
             read.max()
             marker.fill_(0)
             launch()
-            if rest_ms:
-                torch.cuda.synchronize()
-                time.sleep(rest_ms / 1000)
         torch.cuda.synchronize()
     kernels = [event for event in profiler.events() or [] if event.device_type.name == "CUDA"]
     samples_us: list[float] = []
@@ -92,6 +93,38 @@ def compare_timers(impl: str, lengths: list[int]) -> None:
         print(f"| {seq} | " + " | ".join(f"{1000 * ms:.1f}" for ms in times_ms) + " |", flush=True)
 
 
+_profiler = profile(activities=[ProfilerActivity.CUDA])
+_lengths_called: list[int] = []
+
+
+def profiled(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor) -> torch.Tensor:
+    """A plug-in that has PyTorch's profiler watch attnbench's own launches. The case LAST_LENGTH ends that."""
+    impl, path = os.environ["COMPARED_IMPL"], Path(os.environ["PROFILER_TIMES"])
+    if not _lengths_called:
+        _profiler.start()
+    if q.size(2) == LAST_LENGTH and not path.exists():
+        _profiler.stop()
+        kernels = [
+            event.time_range
+            for event in _profiler.events() or []
+            if event.device_type.name == "CUDA" and MAIN_KERNELS[impl] in event.name
+        ]
+        times_us = [kernel.elapsed_us() for kernel in sorted(kernels, key=lambda kernel: kernel.start)]
+        path.write_text(json.dumps([*zip(_lengths_called, times_us, strict=True)]))
+    _lengths_called.append(q.size(2))
+    return FUNCTIONS[impl](q, k, v)
+
+
+def profiler_us(impl: str, lengths: list[int]) -> dict[int, float]:
+    """The main kernel's median time, behind the same hold and flush as under --breakdown."""
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "times.json")
+        os.environ |= {"COMPARED_IMPL": impl, "PROFILER_TIMES": str(path)}
+        attnbench_rows("profiled", [*lengths, LAST_LENGTH], f"--plugin=profiled={__file__}:profiled")
+        times = json.loads(path.read_text())
+    return {seq: statistics.median(us for length, us in times if length == seq) for seq in lengths}
+
+
 def breakdown_agrees(impl: str, lengths: list[int]) -> bool:
     rows = attnbench_rows(impl, lengths, "--breakdown")
     if not all("kernels" in row for row in rows.values()):
@@ -99,12 +132,12 @@ def breakdown_agrees(impl: str, lengths: list[int]) -> bool:
     print("| seq | timed call (µs) | --breakdown (µs) | profiler (µs) | within 1 µs or 2% |")
     print("|---|---|---|---|---|")
     verdicts = []
-    for seq, row in rows.items():
-        ours_ms = sum(kernel["median_ms"] for kernel in row["kernels"])
-        # It rests as attnbench does, or the longer kernels would run at a lower clock.
-        theirs_ms = cupti_ms(make_launch(impl, seq), rest_ms=ours_ms)
-        verdicts.append(abs(ours_ms - theirs_ms) <= max(0.001, 0.02 * theirs_ms))
-        times = " | ".join(f"{1000 * ms:.1f}" for ms in (row["ms"]["median"], ours_ms, theirs_ms))
+    for seq, theirs in profiler_us(impl, lengths).items():
+        (ours,) = (
+            1000 * one["median_ms"] for one in rows[seq]["kernels"] if MAIN_KERNELS[impl] in one["name"]
+        )
+        verdicts.append(abs(ours - theirs) <= max(1, 0.02 * theirs))
+        times = " | ".join(f"{us:.1f}" for us in (1000 * rows[seq]["ms"]["median"], ours, theirs))
         print(f"| {seq} | {times} | {'yes' if verdicts[-1] else 'no'} |", flush=True)
     return all(verdicts)
 

@@ -20,14 +20,14 @@ struct IndexParams {
 };
 
 // A thread a tile: its place is the number of tiles that are longer, or as long and before it.
-__device__ __forceinline__ void order_tiles(const IndexParams& params) {
+__device__ __forceinline__ void order_tiles(const IndexParams& params, const Segments& segments) {
   __shared__ int lengths[kThreads];
   const int own = threadIdx.x;
   const int tiles = params.schedule.slice_tiles.value();
   if (own < tiles) {
     const Range rows = params.schedule.tokens_of_rank(own);
-    lengths[own] = params.segments.search(params.band, 0, rows.end - 1).end -
-                   params.segments.search(params.band, 0, rows.begin).begin;
+    lengths[own] =
+        segments.search(params.band, 0, rows.end - 1).end - segments.search(params.band, 0, rows.begin).begin;
   }
   __syncthreads();
   if (own >= tiles) return;
@@ -38,15 +38,23 @@ __device__ __forceinline__ void order_tiles(const IndexParams& params) {
   params.order[place] = own;
 }
 
+// Its time is mostly that of fetching its code, so the usual case leaves out the rest.
+template <bool kOnlyPacked>
 __global__ void __launch_bounds__(kThreads) index_kernel(const __grid_constant__ IndexParams params) {
+  Segments segments = params.segments;
+  if constexpr (kOnlyPacked) {
+    __builtin_assume(segments.packed());
+    segments.chunk = 0;
+  }
   ptx::launch_dependents();
   if (blockIdx.x > 0) {
     const int i = (blockIdx.x - 1) * kThreads + threadIdx.x;
     if (i >= params.ranges_in_all) return;
-    params.ranges[i] = params.segments.search(params.band, i / params.band.rows, i % params.band.rows);
+    const int batch = kOnlyPacked ? 0 : i / params.band.rows;
+    params.ranges[i] = segments.search(params.band, batch, i - batch * params.band.rows);
     return;
   }
-  if (params.order != nullptr) order_tiles(params);
+  if (params.order != nullptr) order_tiles(params, segments);
   // The next kernel takes this one's end for the end of the one before.
   ptx::wait_for_prerequisite();
 }
@@ -77,8 +85,9 @@ void RowIndex::build(Pattern& pattern, TileSchedule& schedule, std::byte* worksp
                            at_offset<Range>(workspace, ranges_),
                            ordered_ ? at_offset<int>(workspace, order_) : nullptr,
                            ranges_in_all_};
-  launch({reinterpret_cast<const void*>(index_kernel), 1 + ceil_div(ranges_in_all_, kThreads), kThreads, 0,
-          early},
+  const auto kernel =
+      pattern.segments.packed() && pattern.segments.chunk == 0 ? &index_kernel<true> : &index_kernel<false>;
+  launch({reinterpret_cast<const void*>(kernel), 1 + ceil_div(ranges_in_all_, kThreads), kThreads, 0, early},
          &params, stream);
   pattern.ranges = params.ranges;
   pattern.ranges_an_entry = pattern.segments.bounds.any() ? pattern.band.rows : 0;

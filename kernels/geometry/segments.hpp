@@ -39,12 +39,12 @@ struct Segments {
   // every sequence sees none. Neither end falls from one row to the next.
   [[nodiscard]] ATTNBENCH_HOST_DEVICE Range search(const Band& band, int batch, int row) const {
     const auto [rows, columns] = packed() ? packed_sequence(band, row) : bounded_sequence(band, batch);
-    if (rows.holds(row)) return seen_within(band, rows, columns, row);
-    // Its empty range lies beside the nearest row's, so that it does not stretch their tile.
-    const bool before = row < rows.begin;
     const Range nearest =
-        rows.empty() ? columns : seen_within(band, rows, columns, before ? rows.begin : rows.end - 1);
-    const int edge = before ? smaller(nearest.begin, nearest.end) : larger(nearest.begin, nearest.end);
+        rows.empty() ? columns : seen_within(band, rows, columns, clamped(row, rows.begin, rows.end - 1));
+    if (rows.holds(row)) return nearest;
+    // Its empty range lies beside the nearest row's, so that it does not stretch their tile.
+    const int edge =
+        row < rows.begin ? smaller(nearest.begin, nearest.end) : larger(nearest.begin, nearest.end);
     return {edge, edge};
   }
 

@@ -53,7 +53,7 @@ Tiling fit_to_mask(const Problem& problem, const Pattern& pattern, Tiling tiling
   constexpr int kShortColumns = 512;
   constexpr int kManyRows = 2048;
   constexpr int kMostSectionSlices = 32;
-  const bool short_tiles = estimate_lengths(pattern, tiling, block_width).mean <= kShortColumns;
+  const bool short_tiles = estimate_lengths(pattern, tiling, block_width).mean < kShortColumns;
   if (short_tiles && pattern.band.rows >= kManyRows)
     tiling.section_slices = std::min<int64_t>(problem.heads, kMostSectionSlices);
 

@@ -17,6 +17,16 @@ bool has_few_rows(const Problem& problem) {
   return problem.seq * problem.group() <= kWarpRows;
 }
 
+// Whether a KV head's rows fit one tile, which then streams long keys at the speed of memory. The estimate
+// knows only the time of the arithmetic.
+bool waits_for_keys(const Problem& problem) {
+  constexpr int kLongKeys = 1024;
+  const int64_t rows = problem.seq * problem.group();
+  if (problem.seq_kv < kLongKeys || rows > int64_t{2} * kWarpgroupRows) return false;
+  const int64_t key_bytes = (problem.head_dim + problem.value_dim()) * element_bytes(problem.dtype);
+  return rows <= kWarpgroupRows || problem.batch * problem.kv_heads * problem.seq_kv * key_bytes > kL2Bytes;
+}
+
 Tiling choose_tiling(const Problem& problem, const Card& card, const ForwardConfig& config) {
   // A split of fewer keys saves less than its merge costs: with whole tiles of queries, and with a few rows.
   constexpr int kLeastTileSplitKeys = 512;
@@ -25,8 +35,9 @@ Tiling choose_tiling(const Problem& problem, const Card& card, const ForwardConf
                                     config.block_keys, card.sms);
   if (!config.decode) return tiling;
   if (!has_few_rows(problem)) return spread(problem, tiling, card.sms, kLeastTileSplitKeys);
-  // Large CTAs on half of the card saturate the memory, with half as much to merge.
-  return spread(problem, tiling, card.sms * config.ctas_per_sm / 2, kLeastRowSplitKeys);
+  // Large CTAs on half of the card saturate the memory, with half as much to merge. A softcap slows them.
+  const int ctas = card.sms * config.ctas_per_sm;
+  return spread(problem, tiling, problem.softcap != 0 ? ctas : ctas / 2, kLeastRowSplitKeys);
 }
 
 // A packed batch's tiles start anywhere. One streams the keys of its first row, and those that each further
@@ -38,14 +49,16 @@ Lengths estimate_keys(const Problem& problem, const Tiling& tiling, int block_ke
   const int tile_tokens = tiling.groups * (tiling.group_rows / tiling.pack);
   const double keys_a_row = static_cast<double>(problem.seq_kv) / static_cast<double>(problem.seq);
   const double further = (tile_tokens - 1) * keys_a_row + block_keys / 2.0;
+  constexpr double kLongestOverMean = 2;  // beyond what estimate_lengths allows
   const auto all = static_cast<double>(round_up<int64_t>(problem.seq_kv, block_keys));
-  return {std::min(of_a_row.mean + further, all), std::min(of_a_row.longest + further, all)};
+  return {std::min(of_a_row.mean + further, all),
+          std::min(kLongestOverMean * of_a_row.longest + further, all)};
 }
 
 double estimate_ns(const Problem& problem, const Card& card, const ForwardChoice& choice) {
-  constexpr double kIdleShare = 0.66;  // of a block's time, for a warpgroup that lets it go by
-  constexpr double kTailTiles = 0.33;  // how long the card runs part full, when tiles are uneven
-  constexpr double kSplitKeys = 192;   // writing a split in fp32 and reading it again
+  constexpr double kIdleShare = 0.75;  // of a block's time, for a warpgroup that lets it go by
+  constexpr double kTailTiles = 0.2;   // how long the card runs part full, when tiles are uneven
+  constexpr double kSplitKeys = 384;   // writing a split in fp32 and reading it again
   constexpr double kMergeNs = 3000;
   const auto& [kernel, tiling] = choice;
   const ForwardConfig& config = kernel->config;
@@ -60,7 +73,7 @@ double estimate_ns(const Problem& problem, const Card& card, const ForwardChoice
     return config.key_ns * (keys / tiling.splits * std::lerp(busy_warpgroups, config.warpgroups, kIdleShare) +
                             config.warpgroups * (config.tile_keys + (split ? kSplitKeys : 0)));
   };
-  const double waves = tiles / card.sms;
+  const double waves = tiles / (card.sms * config.ctas_per_sm);
   const double ns = streamed.even() && !is_packed(problem)
                         ? std::ceil(waves) * tile_ns(streamed.mean)
                         : std::max(tile_ns(streamed.longest), (waves + kTailTiles) * tile_ns(streamed.mean));
@@ -93,13 +106,19 @@ std::vector<const Kernel*> candidates(const Problem& problem, const Card& card) 
 
   // A small CTA starts sooner, and leaves room for the merge to start beside it. A large one streams better.
   const bool slim = has_few_rows(problem) && problem.batch * problem.kv_heads <= card.sms;
-  prefer([&](const ForwardConfig& config) { return (config.ctas_per_sm > 1) == slim; });
-  const bool few_tiles = count_query_tiles(problem, {1, kWarpgroupRows}) <= card.sms;
-  const bool decodes = problem.seq * problem.group() <= kWarpgroupRows && problem.seq_kv > kWarpgroupRows;
-  if (decodes) prefer([](const ForwardConfig& config) { return config.warpgroups == 1; });
-  if (few_tiles) prefer([](const ForwardConfig& config) { return config.decode; });
-  if (!few_tiles && problem.seq > kWarpgroupRows)
-    prefer([](const ForwardConfig& config) { return config.warpgroups > 1; });
+  prefer([&](const ForwardConfig& config) { return (config.decode && config.key_ns == 0) == slim; });
+
+  if (waits_for_keys(problem)) {
+    const int warpgroups = problem.seq * problem.group() <= kWarpgroupRows ? 1 : 2;
+    prefer([&](const ForwardConfig& config) {
+      return config.decode && config.warpgroups == warpgroups && config.ctas_per_sm == 1;
+    });
+    prefer([](const ForwardConfig& config) { return config.block_keys == kWarpgroupRows; });
+  } else if (count_query_tiles(problem, {1, kWarpgroupRows}) <= card.sms) {
+    prefer([](const ForwardConfig& config) { return config.decode && config.ctas_per_sm == 1; });
+  } else if (problem.seq > kWarpgroupRows) {
+    prefer([](const ForwardConfig& config) { return config.warpgroups * config.ctas_per_sm > 1; });
+  }
   return kernels;
 }
 

@@ -130,8 +130,7 @@ class ForwardConsumer {
     }
     // In one run of code, the rescaling fills the gaps between the exponentials.
     finish_weights(weigh, early, block_sum);
-    if (!Shared::kX || __any_sync(kAllLanes, fminf(correction[0], correction[1]) < 1.F))
-      scale_rows(o_, correction);
+    scale_rows(o_, correction);
     bet_.observe(correction, fair);
     accept(block_sum);
   }

@@ -27,9 +27,8 @@ struct ForwardConfig {
   int ctas_per_sm = 1;  // CTAs that fit an SM
   // What the choice between variants goes by, fitted to their times on an H100: a warpgroup's time for a key,
   // and how many keys' time it takes to start a tile and to store it.
-  double key_ns = 0;
+  double key_ns = 0;  // 0 where a rule chooses
   int tile_keys = 0;
-  bool x = false;
 
   static constexpr unsigned kCompiledApart = kEveryPattern;
 };

@@ -21,6 +21,7 @@ bool kv_leaves_l2_first(const Problem& problem, const TileSchedule& schedule) {
   const int seen_by_all = pattern.seen_by_all({0, pattern.band.rows}).size();
   // Rows that end inside a 32-byte sector gain much more, however often they are read.
   if (seen_by_all == pattern.band.columns && problem.head_dim % 16 != 0) return true;
+  if (schedule.section_slices.value() > 1) return false;
   const bool equally_long = seen_by_all >= 0.95 * pattern.band.seen_by(pattern.band.rows - 1).size();
   const int64_t kv_bytes =
       problem.seq_kv * (problem.head_dim + problem.value_dim()) * element_bytes(problem.dtype);

@@ -22,7 +22,6 @@ struct ForwardShared {
   static constexpr bool kPingPong = Variant::kConfig.ping_pong;
   static constexpr unsigned kFeatures = Variant::kConfig.features;
   static constexpr bool kScoreOptions = Variant::kConfig.score_options;
-  static constexpr bool kX = Variant::kConfig.x;
   static constexpr bool kSkips = (kFeatures & kBlockMask) != 0;
 
   static constexpr bool kDrops = (kFeatures & kDropout) != 0;

@@ -52,6 +52,8 @@ inline std::vector<KernelSweep> kernel_sweeps() {
       {.variants = {"192x112"}, .head_dims = {72, 80}},
       {.variants = {"192x96"}, .head_dims = {96}},
       {.variants = {"decode", "extend"}, .head_dims = sizes},
+      {.variants = {"decode-options", "extend-options"}, .head_dims = sizes, .softcap = 5, .sinks = true},
+      {.variants = {"short"}, .head_dims = {64, 128}, .batch = 300, .seqs = {17, 150}},
       // The portable tile's height follows the number of tiles.
       {.variants = {""},
        .head_dims = {40, 104, 256},
