@@ -98,7 +98,7 @@ _lengths_called: list[int] = []
 
 
 def profiled(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor) -> torch.Tensor:
-    """A plug-in that has PyTorch's profiler watch attnbench's own launches. The case LAST_LENGTH ends that."""
+    """A plug-in that has PyTorch's profiler watch attnbench's own launches, until the case LAST_LENGTH."""
     impl, path = os.environ["COMPARED_IMPL"], Path(os.environ["PROFILER_TIMES"])
     if not _lengths_called:
         _profiler.start()

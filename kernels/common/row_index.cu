@@ -38,7 +38,7 @@ __device__ __forceinline__ void order_tiles(const IndexParams& params, const Seg
   params.order[place] = own;
 }
 
-// Its time is mostly that of fetching its code, so the usual case leaves out the rest.
+// Every packed call waits for it, so that case leaves out the code for the others.
 template <bool kOnlyPacked>
 __global__ void __launch_bounds__(kThreads) index_kernel(const __grid_constant__ IndexParams params) {
   Segments segments = params.segments;

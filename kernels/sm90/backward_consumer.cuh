@@ -6,7 +6,7 @@
 //   3. Wait for the gradients, release block j - 1, and issue dP.
 //   4. Make P and dS, under the other warpgroup's products.
 //
-// At head_dim 192, dK and dV leave no room for S and dP at once. There step j is:
+// At 192/128, dK and dV leave no room for S and dP at once. There step j is:
 //
 //   1. Issue dK for block j - 1, wait for it, and release Q(j - 1). Wait for block j, and issue S.
 //   2. Make P and round it, under the other warpgroup's products.

@@ -25,10 +25,9 @@ struct BackwardConfig {
   int dp_stages = 2;        // of the one that makes dP
   int resident_stages = 1;  // 2 loads the next tile's rows during this tile
   bool resident_in_registers = false;
-  int ds_stages = 1;  // of dS, or under kDkDvWide of P, on its way to the other warpgroup
-  int early_statistics =
-      0;  // with keys resident: a thread's scores whose statistics are read early, two a register
-  unsigned features = 0;  // of a Pattern, and kSoftcap, which is then always on
+  int ds_stages = 1;         // of dS, or under kDkDvWide of P, on its way to the other warpgroup
+  int early_statistics = 0;  // a thread's scores whose queries' statistics are read early, two a register
+  unsigned features = 0;     // of a Pattern, and kSoftcap, which is then always on
 
   static constexpr unsigned kCompiledApart = kEveryFeature;
 

@@ -14,7 +14,7 @@ bool has_value(const Case& c, const Axis& axis, const AxisValue& value) {
   if (axis.name == "tokens") return c.batch == derived_count(std::get<std::int64_t>(value), c.seq);
   if (axis.name == "hidden") return c.heads == derived_count(std::get<std::int64_t>(value), c.head_dim);
   if (axis.get(c) == value) return true;
-  if (axis.label != nullptr) return answers_request(c, axis.label, std::get<Label>(value));
+  if (axis.label != nullptr) return has_label(c, axis.label, std::get<Label>(value));
   Case asked = c;
   axis.set(asked, value);
   return canonical(asked) == canonical(c);

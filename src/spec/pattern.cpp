@@ -294,15 +294,15 @@ Case as_requested(Case resolved) {
   return resolved;
 }
 
-bool answers_request(const Case& c, Label Case::*field, Label request) {
-  if (request == Label::kNone || is_digest(to_string(request))) return c.*field == request;
-  if (field == &Case::inputs) return c.inputs == inputs_label(request);
-  if (field == &Case::lengths) return answers_lengths(c, to_string(request));
-  if (field == &Case::requests) return c.requests == requests_label(request);
-  if (const std::optional<double> density = density_of(request)) {
+bool has_label(const Case& c, Label Case::*field, Label wanted) {
+  if (wanted == Label::kNone || is_digest(to_string(wanted))) return c.*field == wanted;
+  if (field == &Case::inputs) return c.inputs == inputs_label(wanted);
+  if (field == &Case::lengths) return answers_lengths(c, to_string(wanted));
+  if (field == &Case::requests) return c.requests == requests_label(wanted);
+  if (const std::optional<double> density = density_of(wanted)) {
     return gist_of(c.*field) == drawn_gist(*density, shape_of(c, field));
   }
-  return c.*field == label_at(request, shape_of(c, field));
+  return c.*field == label_at(wanted, shape_of(c, field));
 }
 
 SeenKeys keys_seen_by(const Case& c, std::int64_t query) {

@@ -71,8 +71,8 @@ class PatternResolver {
 // A case that resolves to `resolved` again, under the same seed.
 Case as_requested(Case resolved);
 
-// Whether `request` for the axis in `field` could have given this case. A draw counts under any seed.
-bool answers_request(const Case& c, Label Case::*field, Label request);
+// Whether `wanted` for the axis in `field` could have given this case. A draw counts under any seed.
+bool has_label(const Case& c, Label Case::*field, Label wanted);
 
 // Needs a resolved, packed case.
 inline Sequences sequences_of(const Case& c) {

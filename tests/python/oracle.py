@@ -31,8 +31,8 @@ def visible_packed(seq, seq_kv, query_starts, key_starts, **band):
 
 
 def attention_and_lse(
-    q, k, v, scale=None, softcap=None, sinks=None, mask=None, block_mask=None, kv_starts=None, kv_lengths=None,
-    factors=1, **band,
+    q, k, v, scale=None, softcap=None, sinks=None, mask=None, block_mask=None, kv_starts=None,
+    kv_lengths=None, factors=1, **band,
 ):  # fmt: skip
     """`factors` multiply the weights, as dropout does."""
     batch, heads, seq, seq_kv = *q.shape[:3], k.size(2)

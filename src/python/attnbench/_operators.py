@@ -162,7 +162,7 @@ class _EagerAttention(torch.autograd.Function):
 
 
 # Function.apply only adds what transforms need, which costs microseconds.
-_apply_eagerly: Any = super(torch.autograd.Function, _EagerAttention).apply  # type: ignore[misc]
+_apply_eagerly: Any = super(torch.autograd.Function, _EagerAttention).apply
 
 
 def attend_eagerly(

@@ -22,7 +22,7 @@ _shortcuts: dict[Signature, Shortcut] = {}
 def look_up(
     q: Tensor, k: Tensor, v: Tensor, sinks: Tensor | None, settings: tuple[Any, ...]
 ) -> tuple[Signature | None, Shortcut | None]:
-    """All that the checks depend on, unless the call must take the long way; and its shortcut, if it has one."""
+    """All that the checks depend on, unless the call must take the long way; and its shortcut, if any."""
     if not is_plain(q, k, v, sinks) or forward_ad._current_level >= 0 or torch._C._is_tracing():
         return None, None
     try:

@@ -48,7 +48,9 @@ class _Request:
 
     @property
     def ends_at_last_key(self) -> bool:
-        return not isinstance(self.q_offset, Tensor) and self.first_query + self.q_length == self.kv_length
+        if isinstance(self.q_offset, Tensor):
+            return False
+        return self.q_offset + self.q_length == self.kv_offset + self.kv_length
 
     def arange(self, length: int) -> Tensor:
         return torch.arange(length, device=self.device)

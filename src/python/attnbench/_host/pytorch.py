@@ -265,7 +265,7 @@ class Flex(Implementation):
         if problem.sinks is not None:
             options["sinks"] = problem.sinks
         if problem.masked and problem.seq < MASK_BLOCK < problem.seq * problem.heads // problem.kv_heads:
-            # Its decoding kernel would be chosen, and has no tile for a group's rows beyond one block of a mask.
+            # Its decoding kernel would be chosen, which fails if a group's rows pass one block of the mask.
             options["kernel_options"] = {"FORCE_USE_FLEX_ATTENTION": True}
         if problem.masked:
             large = problem.seq * problem.seq_kv > _EAGER_MASK_PAIRS
