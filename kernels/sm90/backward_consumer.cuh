@@ -159,6 +159,7 @@ class BackwardConsumer {
     const auto delta = statistic(delta_, shared_.dp, dp_at_);
     ptx::wgmma_wait<1>();
     ptx::pin(values);
+    // This reads P's registers while dV does. PTX leaves that undefined, but neither of the two writes them.
 #pragma unroll
     for (int i = 0; i < kWidth / 2; i += 2) {
       const float2 p = widen_pair<T>(rounded_p_[i / 2]);

@@ -144,6 +144,18 @@ def test_cu_seq_lens_cut_a_row_into_sequences(make, kernel_device, name):
         assert_same_step(*make(name), flat | more, sdpa_inputs={"input_ids": ids})
 
 
+def test_cu_seq_lens_must_span_every_token(make, kernel_device):
+    ours, sdpa = make("llama")
+    inputs, real = batch_of("left", kernel_device)
+    offsets = torch.arange(4, device=kernel_device) * SEQ
+    given = inputs | {"cu_seq_lens_q": offsets, "cu_seq_lens_k": offsets}
+    for model in ours, torch.compile(ours, fullgraph=True, backend="aot_eager"):
+        assert_same_step(model, sdpa, given, real, sdpa_inputs=inputs)
+    offsets[1:] = real.sum(1).cumsum(0)
+    with pytest.raises(attnbench.Unsupported, match="span all the tokens"):
+        ours(**given)
+
+
 @pytest.mark.parametrize(
     ("name", "cache"),
     [*itertools.product(["llama", "gemma3_text"], ["dynamic", "static"]), ("llama4_text", "dynamic")],

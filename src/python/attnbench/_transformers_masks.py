@@ -56,7 +56,7 @@ class _Request:
         return torch.arange(length, device=self.device)
 
 
-def _require(condition: Tensor, reason: str) -> None:
+def require(condition: Tensor, reason: str) -> None:
     if torch.compiler.is_compiling():
         torch._assert_async(condition, reason)
     elif not condition:
@@ -97,7 +97,7 @@ def _require_same_pairs(request: _Request, band: Visibility, starts: Tensor) -> 
         step = max(_PAIRS_AT_ONCE // (request.batch_size * request.kv_length), 1)
         firsts = range(0, request.q_length, step)
         agreed = torch.stack([agrees(first, min(step, request.q_length - first)) for first in firsts]).all()
-    _require(
+    require(
         agreed, "attnbench supports causal and full masks, windows, chunks and packed rows, but not this mask"
     )
 
@@ -106,7 +106,7 @@ def _padding_edges(request: _Request, attention_mask: Tensor) -> Tensor:
     """[batch, keys + 1], true at a row's first real key and after its last. A static cache has more keys."""
     known = attention_mask[:, request.kv_offset : request.kv_offset + request.kv_length].bool()
     edges = torch.nn.functional.pad(known, (1, 1 + request.kv_length - known.size(1))).diff()
-    _require(edges.sum(1).max() <= 2, "attnbench supports padding only at the two ends of a row")
+    require(edges.sum(1).max() <= 2, "attnbench supports padding only at the two ends of a row")
     return edges
 
 

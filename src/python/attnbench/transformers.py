@@ -4,11 +4,12 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.utils.weak import WeakIdKeyDictionary
 from transformers import AttentionInterface, AttentionMaskInterface
 
 from attnbench import Unsupported
 from attnbench._attention import attention, attention_varlen
-from attnbench._transformers_masks import Visibility, describe_mask
+from attnbench._transformers_masks import Visibility, describe_mask, require
 
 __all__ = ["register"]
 
@@ -23,19 +24,43 @@ _REFUSED = {
 }
 
 
+# What each tensor of offsets was last checked for, so that only a pass's first layer waits for the device.
+_checked = WeakIdKeyDictionary()
+
+
+def _require_cover(offsets: Tensor, tokens: int) -> None:
+    """Models hand the same offsets to all their layers, also to those that see other tokens."""
+    if not torch.compiler.is_compiling():
+        state = tokens, None if offsets.is_inference() else offsets._version
+        if _checked.get(offsets) == state:
+            return
+    require(
+        (offsets[0] == 0) & (offsets[-1] == tokens),
+        "attnbench needs cu_seq_lens that span all the tokens of every attention layer, padding included",
+    )
+    if not torch.compiler.is_compiling():
+        _checked[offsets] = state
+
+
 def _cut_further(
     visibility: Visibility, cu_seq_lens: tuple[Tensor, Tensor], query: Tensor, key: Tensor
 ) -> tuple[Tensor, Tensor]:
     """The caller's offsets, and the places where the mask cuts the tokens too."""
-    rows = torch.arange(query.size(0), device=query.device) * query.size(2)
-    cuts = [rows + bound for bound in (visibility.kv_starts, visibility.kv_lengths) if bound is not None]
-    cuts += [] if visibility.offsets is None else [visibility.offsets[1]]
-    if not cuts:
+    for offsets, tensor in zip(cu_seq_lens, (query, key), strict=True):
+        _require_cover(offsets, tensor.size(0) * tensor.size(2))
+    bounds = [bound for bound in (visibility.kv_starts, visibility.kv_lengths) if bound is not None]
+    if not bounds and visibility.offsets is None:
         return cu_seq_lens
-    if query.size(2) != key.size(2):
-        raise Unsupported("attnbench does not support cu_seq_lens beside a mask over other keys")
-    offsets = torch.cat([cu_seq_lens[1].to(rows.device), rows, *cuts]).sort().values
-    return offsets, offsets
+    refusal = "attnbench does not support cu_seq_lens beside a mask over other keys"
+    if query.size(2) != key.size(2) or cu_seq_lens[0].shape != cu_seq_lens[1].shape:
+        raise Unsupported(refusal)
+    if cu_seq_lens[0] is not cu_seq_lens[1]:
+        require((cu_seq_lens[0] == cu_seq_lens[1]).all(), refusal)
+    rows = torch.arange(query.size(0), device=query.device) * query.size(2)
+    cuts = [cu_seq_lens[1], rows, *(rows + bound.to(rows.device) for bound in bounds)]
+    cuts += [] if visibility.offsets is None else [visibility.offsets[1]]
+    merged = torch.cat([cut.to(rows.device) for cut in cuts]).sort().values
+    return merged, merged
 
 
 def _attend(
