@@ -5,7 +5,7 @@ import itertools
 import torch
 
 
-def visible(seq, seq_kv, causal=False, window=None, chunk=None, causal_align="bottom-right", keys=None):
+def visible(seq, seq_kv, causal=False, window=None, causal_align="bottom-right", chunk=None, keys=None):
     """`keys` is where the visible ones start and end."""
     first, end = keys or (0, seq_kv)
     key = torch.arange(seq_kv)[None, :]
