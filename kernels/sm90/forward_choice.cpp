@@ -60,8 +60,8 @@ double estimate_ns(const Problem& problem, const Card& card, const ForwardChoice
   constexpr double kTailTiles = 0.2;   // how long the card runs part full, when tiles are uneven
   constexpr double kSplitKeys = 384;   // writing a split in fp32 and reading it again
   constexpr double kMergeNs = 3000;
-  const auto& [kernel, tiling] = choice;
-  const ForwardConfig& config = kernel->config;
+  const Tiling& tiling = choice.tiling;
+  const ForwardConfig& config = choice.kernel->config;
   Tiling of_one = tiling;
   of_one.groups = 1;
   const auto tiles = static_cast<double>(count_query_tiles(problem, tiling));
