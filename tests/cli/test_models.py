@@ -5,7 +5,6 @@ import json
 import math
 from pathlib import Path
 
-import jsonschema
 import pytest
 from program import as_json, attnbench, load, refusal
 
@@ -205,7 +204,9 @@ def measured(tmp_path_factory):
 def test_a_line_weighs_the_times_by_the_layers(measured, tmp_path):
     _, path, printed = measured
     file = load(path)
-    jsonschema.validate(file, load(Path(__file__).parents[2] / "docs/result.schema.json"))
+    pytest.importorskip("jsonschema").validate(
+        file, load(Path(__file__).parents[2] / "docs/result.schema.json")
+    )
     assert model_lines(printed) == model_lines(attnbench("report", path).stdout)
     assert "gem sliding x2" in printed
 
