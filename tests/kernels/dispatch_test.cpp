@@ -139,7 +139,7 @@ TEST_F(HopperDispatch, AFewBlocksOfKeysAreNotSplitForWholeTiles) {
 
 TEST_F(HopperDispatch, ATileThatFitsTheLengthBadlyGivesWayToAWiderKernel) {
   EXPECT_EQ(plan(shape(240, 121, 96), Pass::kFwd, kHopper).variant, "128x128/d128");
-  EXPECT_THAT(plan(shape(240, 190, 96), Pass::kFwd, kHopper).variant, StartsWith("192x"));
+  EXPECT_EQ(plan(shape(240, 190, 96), Pass::kFwd, kHopper).variant, "192x64/d128");
   EXPECT_EQ(plan(shape(4, 4096, 96), Pass::kFwd, kHopper).variant, "192x96/d96");
   EXPECT_EQ(plan(shape(1, 1408, 72), Pass::kFwd, kHopper).variant, "192x112/d72");
 }
@@ -219,6 +219,12 @@ TEST_F(HopperDispatch, OneKvHeadsTilesAreCutToFillTheCard) {
           << variant;
     }
   }
+}
+
+TEST_F(HopperDispatch, FewerQueriesAgainstLongKeysSplitThemOverShortTiles) {
+  attnbench_params params = shape(2, 128, 128);
+  params.seq_kv = 16384;
+  EXPECT_EQ(plan(params, Pass::kFwd, kHopper).variant, "short/d128/split4");
 }
 
 TEST_F(HopperDispatch, ManyQueriesAgainstLongKeysSplitThemOverTallTiles) {

@@ -113,9 +113,8 @@ def test_sanitize_wraps_the_gpu_tests_and_the_small_cases(gpu_test_script, argum
     assert tests.endswith("libexec/gpu_tests")
     assert "attnbench check" in check
     assert ("--small" in check) == (tool != "racecheck")
-    more = "attnbench check --random 20" if tool == "memcheck" else "attnbench check --timeout"
-    assert large
-    assert all(more in line for line in large)
+    more, jobs = ("--random 20", 1) if tool == "memcheck" else ("--timeout", 10)
+    assert [f"attnbench check {more}" in line for line in large] == [True] * jobs
 
 
 @pytest.mark.parametrize(("flag", "tool"), [("--gpu", "ctest"), ("--sanitize", "compute-sanitizer")])
