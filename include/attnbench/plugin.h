@@ -52,7 +52,9 @@ typedef enum attnbench_feature {
   ATTNBENCH_FEATURE_V_HEAD_DIM = 1 << 20,  /* this and the next three are the options of those names */
   ATTNBENCH_FEATURE_SOFTCAP = 1 << 21,
   ATTNBENCH_FEATURE_SINKS = 1 << 22,
-  ATTNBENCH_FEATURE_CHUNK = 1 << 23
+  ATTNBENCH_FEATURE_CHUNK = 1 << 23,
+  ATTNBENCH_FEATURE_PAGES = 1 << 24, /* options->paging */
+  ATTNBENCH_FEATURE_MLA = 1 << 25
 } attnbench_feature;
 
 /* A query that sees no key gives zeros, and zero gradients. Tensors start on 256-byte boundaries, except that

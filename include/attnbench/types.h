@@ -46,6 +46,20 @@ typedef struct attnbench_pattern {
   uint64_t dropout_seed;
 } attnbench_pattern;
 
+/* A paged cache, for the forward pass. K and V are then [pages, kv_heads, page_size, channels], and their
+ * batch_stride leads from page to page. Key j of sequence s is token j % page_size of page
+ * table[s * table_stride + j / page_size]. A sequence is a batch entry, or with pattern.sequence_starts a
+ * packed sequence of queries; those of batch entry b then start at s = b * pattern.sequences. Slots that hold
+ * no key may be NaN. This struct is embedded by value, so it never changes. */
+typedef struct attnbench_paging {
+  int64_t page_size; /* in tokens; 0 is no paging */
+  int64_t pages;
+  const int32_t* table; /* device memory; entries past a sequence's last page are not read */
+  int64_t table_width;  /* the entries in a sequence's row */
+  int64_t table_stride;
+  const int32_t* lengths; /* each sequence's keys, in device memory; cut to table_width * page_size */
+} attnbench_paging;
+
 /* The options that are newer than attnbench_params and attnbench_problem, which both point to it. It starts
  * with its size and only grows; a zero field means "off". */
 typedef struct attnbench_options {
@@ -65,7 +79,7 @@ typedef struct attnbench_options {
   const float* sinks;
   float* d_sinks; /* their gradient, which the backward pass writes; the kernel API also takes NULL */
 
-  /* The rest are device memory, and only the kernel API has them. */
+  /* The next four are device memory, and only the kernel API has them. */
 
   /* [batch] each, for padded batches and static caches; either may be NULL. Keys before kv_starts, and from
    * kv_lengths on, are hidden and never read. A bottom-right diagonal ends at the last visible key, and
@@ -76,6 +90,13 @@ typedef struct attnbench_options {
   const uint64_t* dropout_seed;
   /* The gradient of lse, laid out like it, which the backward pass takes in beside d_o. */
   const float* d_lse;
+
+  /* The kernel API then ignores seq_kv and kv_sequence_starts. A plug-in still gets both, as if the
+   * sequences' keys lay end to end. Not with masks, dropout, kv_starts or kv_lengths. */
+  attnbench_paging paging;
+  /* Non-zero: V is the first v_head_dim channels of K, for the forward pass. The kernel API then ignores v,
+   * and a plug-in's v has k's address and strides. */
+  int64_t mla;
 } attnbench_options;
 
 /* Element (b, h, t, c) is data[b * batch_stride + h * head_stride + t * token_stride + c].

@@ -47,6 +47,12 @@ class AbiProblem {
     options_.softcap = problem.softcap;
     options_.sinks = static_cast<const float*>(problem.sink_logits.tensor.data);
     options_.d_sinks = static_cast<float*>(problem.d_sinks.tensor.data);
+    if (is_paged(problem)) {
+      const PageTable& table = problem.page_table;
+      options_.paging = {problem.page_size, problem.k.batch, table.entries,
+                         table.width,       table.stride,    table.lengths};
+    }
+    options_.mla = problem.mla ? 1 : 0;
 
     abi_.batch = problem.batch;
     abi_.heads = problem.heads;
@@ -115,16 +121,26 @@ Problem from_abi(const Abi& given) {
                    .v_head_dim = options.v_head_dim,
                    .softcap = options.softcap,
                    .sinks = options.sinks != nullptr,
-                   .chunk = options.chunk}};
+                   .chunk = options.chunk,
+                   .page_size = options.paging.page_size,
+                   .mla = options.mla != 0}};
+  const attnbench_paging& paging = options.paging;
+  problem.page_table = {paging.table, paging.table_width, paging.table_stride, paging.lengths};
   const auto by_query = [&](const attnbench_tensor& tensor) {
     return TensorView{tensor, problem.dtype, abi.batch, abi.heads, abi.seq, abi.head_dim};
   };
   const auto by_key = [&](const attnbench_tensor& tensor) {
-    return TensorView{tensor, problem.dtype, abi.batch, abi.kv_heads, abi.seq_kv, abi.head_dim};
+    const bool paged = is_paged(problem);
+    return TensorView{tensor,
+                      problem.dtype,
+                      paged ? paging.pages : abi.batch,
+                      abi.kv_heads,
+                      paged ? paging.page_size : abi.seq_kv,
+                      abi.head_dim};
   };
   problem.q = by_query(abi.q);
   problem.k = by_key(abi.k);
-  problem.v = by_key(abi.v);
+  problem.v = by_key(problem.mla ? abi.k : abi.v);
   problem.o = by_query(abi.o);
   problem.d_o = by_query(abi.d_o);
   problem.d_q = by_query(abi.d_q);

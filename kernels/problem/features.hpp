@@ -33,7 +33,9 @@ inline constexpr auto kFeatureTable = std::to_array<FeatureInfo>({
      [](const Problem& p) { return p.causal_align == CausalAlign::kTopLeft; }},
     {ATTNBENCH_FEATURE_GROUPED_HEADS, "grouped heads", [](const Problem& p) { return p.group() > 1; }},
     {ATTNBENCH_FEATURE_STRIDES, "layouts other than dense bshd",
-     [](const Problem& p) { return p.layout != Layout::kBshd || has_gaps(p.k) || has_gaps(p.v); }},
+     [](const Problem& p) {
+       return p.layout != Layout::kBshd || has_gaps(p.k) || (!p.mla && has_gaps(p.v));
+     }},
     {ATTNBENCH_FEATURE_DETERMINISTIC, "deterministic results",
      [](const Problem& p) { return p.deterministic; }},
     {ATTNBENCH_FEATURE_LENGTHS, "packed sequences", [](const Problem& p) { return is_packed(p); }},
@@ -49,6 +51,8 @@ inline constexpr auto kFeatureTable = std::to_array<FeatureInfo>({
     {ATTNBENCH_FEATURE_SOFTCAP, "a softcap", [](const Problem& p) { return p.softcap != 0; }},
     {ATTNBENCH_FEATURE_SINKS, "sinks", [](const Problem& p) { return p.sinks; }},
     {ATTNBENCH_FEATURE_CHUNK, "chunks", [](const Problem& p) { return p.chunk != 0; }},
+    {ATTNBENCH_FEATURE_PAGES, "paged caches", [](const Problem& p) { return is_paged(p); }},
+    {ATTNBENCH_FEATURE_MLA, "MLA", [](const Problem& p) { return p.mla; }},
 });
 
 inline Features required_features(const Problem& problem) {
@@ -86,6 +90,7 @@ inline constexpr Features kNaiveFeatures = kBaseFeatures | ATTNBENCH_FEATURE_SCA
 inline constexpr Features kCpuFeatures = kNaiveFeatures | ATTNBENCH_FEATURE_KV_LENGTHS;
 
 // What libattnbench's kernels support.
-inline constexpr Features kLibraryFeatures = kNaiveFeatures | ATTNBENCH_FEATURE_KV_LENGTHS;
+inline constexpr Features kLibraryFeatures =
+    kNaiveFeatures | ATTNBENCH_FEATURE_KV_LENGTHS | ATTNBENCH_FEATURE_PAGES | ATTNBENCH_FEATURE_MLA;
 
 }  // namespace attnbench

@@ -58,6 +58,8 @@ struct Attention {
   double softcap = 0;
   bool sinks = false;
   int64_t chunk = 0;
+  int64_t page_size = 0;  // 0 is contiguous
+  bool mla = false;
 
   [[nodiscard]] ATTNBENCH_HOST_DEVICE int64_t value_dim() const {
     return v_head_dim != 0 ? v_head_dim : head_dim;
@@ -92,6 +94,10 @@ struct Attention {
 
 constexpr bool has_backward(const Attention& attention) {
   return attention.pass != Pass::kFwd;
+}
+
+constexpr bool is_paged(const Attention& attention) {
+  return attention.page_size > 0;
 }
 
 constexpr bool has_dropout(const Attention& attention) {
@@ -135,10 +141,18 @@ constexpr TensorView sink_view(const Attention& attention, void* data) {
   return {{data, attention.heads, attention.heads, attention.heads}, Dtype::kF32, 1, 1, 1, attention.heads};
 }
 
+// attnbench_paging, but for the size and the number of the pages, which K's view has.
+struct PageTable {
+  const int32_t* entries = nullptr;
+  int64_t width = 0;
+  int64_t stride = 0;
+  const int32_t* lengths = nullptr;
+};
+
 // Every pointer is memory of the device that computes it. attnbench/types.h says what each one holds.
 struct Problem : Attention {
   TensorView q{};
-  TensorView k{};
+  TensorView k{};  // in a paged cache, `batch` counts its pages and `tokens` is page_size
   TensorView v{};
   TensorView o{};
   TensorView d_o{};  // these four have no memory without a backward pass
@@ -156,6 +170,7 @@ struct Problem : Attention {
   const uint8_t* block_mask = nullptr;
   const uint8_t* mask = nullptr;
   uint64_t dropout_seed = 0;
+  PageTable page_table{};
 
   // Only the kernel API has these.
   float* lse = nullptr;
