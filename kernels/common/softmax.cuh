@@ -18,34 +18,47 @@ __device__ __forceinline__ void cap_scores(float (&scores)[kCount], ScoreScale s
   }
 }
 
-// Hides, in one of the thread's two rows, the scores that `token` does not see or that lie outside `limit`.
-// The accumulator starts at `first_column`.
+// Hides, in one of the thread's two rows, the scores outside `columns` of the accumulator, and those that
+// narrow(bits, word) clears in a word of visible_ranks.
 //
 // Testing bits of a mask compiles to about one instruction an element; comparing columns takes three.
-template <int kCount>
-__device__ __forceinline__ void mask_row(float (&scores)[kCount], int half, const Pattern& pattern, int token,
-                                         Range limit, int first_column, int lane) {
+template <int kCount, typename Narrow>
+__device__ __forceinline__ void hide_scores(float (&scores)[kCount], int half, Range columns, int lane,
+                                            Narrow narrow) {
   constexpr int kWords = ceil_div(kCount / 2, 32);
-
-  const Range columns = pattern.seen_by(token).within(limit).shifted(-first_column);
   uint32_t visible[kWords];
 #pragma unroll
   for (int word = 0; word < kWords; ++word) {
     visible[word] = visible_ranks(lane, columns, word);
-    if (pattern.pairs.bytes != nullptr) {
-      const int row = clamped(token, 0, pattern.band.rows - 1);
-#pragma unroll 4
-      for (int bit = 0; bit < smaller(32, kCount / 2); ++bit) {
-        const int column = first_column + column_of_rank(lane, 32 * word + bit);
-        if ((visible[word] >> bit & 1) != 0 && !pattern.pairs.shows(row, column)) visible[word] ^= 1U << bit;
-      }
-    }
+    narrow(visible[word], word);
   }
 #pragma unroll
   for (int i = 0; i < kCount; ++i) {
     const int rank = fragment_rank(i);
     if (fragment_half(i) == half && (visible[rank / 32] & (1U << (rank % 32))) == 0) scores[i] = -kInfinity;
   }
+}
+
+template <int kCount>
+__device__ __forceinline__ void hide_scores(float (&scores)[kCount], int half, Range columns, int lane) {
+  hide_scores(scores, half, columns, lane, [](uint32_t&, int) {});
+}
+
+// Hides the scores that `token` does not see or that lie outside `limit`. The accumulator starts at
+// `first_column`.
+template <int kCount>
+__device__ __forceinline__ void mask_row(float (&scores)[kCount], int half, const Pattern& pattern, int token,
+                                         Range limit, int first_column, int lane) {
+  const Range columns = pattern.seen_by(token).within(limit).shifted(-first_column);
+  hide_scores(scores, half, columns, lane, [&](uint32_t& visible, int word) {
+    if (pattern.pairs.bytes == nullptr) return;
+    const int row = clamped(token, 0, pattern.band.rows - 1);
+#pragma unroll 4
+    for (int bit = 0; bit < smaller(32, kCount / 2); ++bit) {
+      const int column = first_column + column_of_rank(lane, 32 * word + bit);
+      if ((visible >> bit & 1) != 0 && !pattern.pairs.shows(row, column)) visible ^= 1U << bit;
+    }
+  });
 }
 
 // Turns a thread's element i from a score into a weight.

@@ -18,6 +18,12 @@ struct KeyBounds {
   }
 };
 
+// The keys that share a chunk with `key`, when chunks count from `first_key`.
+ATTNBENCH_HOST_DEVICE Range chunk_of(int key, int first_key, int chunk) {
+  if (key < first_key) return {first_key, first_key};
+  return Range{0, chunk}.shifted(key - (key - first_key) % chunk);
+}
+
 struct Segments {
   // Packed ("varlen") sequences: `sequences` + 1 offsets of their rows, and of their columns; else null.
   const int32_t* row_starts;
@@ -61,8 +67,8 @@ struct Segments {
     const int shift = top_left ? diagonal : diagonal - (band.columns - band.rows);
     Range seen = Range{band.low, band.high}.shifted(row + shift);
     if (chunk != 0) {
-      seen = seen.within(rows_are_keys ? chunk_of(row, rows.begin).shifted(diagonal)
-                                       : chunk_of(row + diagonal, columns.begin));
+      seen = seen.within(rows_are_keys ? chunk_of(row, rows.begin, chunk).shifted(diagonal)
+                                       : chunk_of(row + diagonal, columns.begin, chunk));
     }
     return {clamped(seen.begin, columns.begin, columns.end), clamped(seen.end, columns.begin, columns.end)};
   }
@@ -81,11 +87,6 @@ struct Segments {
   [[nodiscard]] ATTNBENCH_HOST_DEVICE Sequence bounded_sequence(const Band& band, int batch) const {
     if (rows_are_keys) return {bounds.of_entry(batch, band.rows), {0, band.columns}};
     return {{0, band.rows}, bounds.of_entry(batch, band.columns)};
-  }
-
-  [[nodiscard]] ATTNBENCH_HOST_DEVICE Range chunk_of(int key, int first_key) const {
-    if (key < first_key) return {first_key, first_key};
-    return Range{0, chunk}.shifted(key - (key - first_key) % chunk);
   }
 };
 

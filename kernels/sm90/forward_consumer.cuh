@@ -6,6 +6,9 @@
 //   4. Wait for O and release V(j - 1). Finish P(j), under the next warpgroup's products.
 //
 // The pairing carries on across tiles: a tile's first Q K' goes with its predecessor's last P V.
+//
+// The serving kernel has these consumers too. What differs is overloaded on the kernel's parameters:
+// kernel_pattern, tile_scale, mask_query and store_output.
 #pragma once
 
 #include "common/softmax.cuh"
@@ -16,11 +19,13 @@ namespace attnbench::kernels::sm90 {
 
 template <typename T, typename Shared>
 class ForwardConsumer {
+  using Params = typename Shared::Params;
+  using Tile = typename Shared::Queue::Tile;
+
  public:
-  __device__ __forceinline__ ForwardConsumer(const ForwardParams& params, Shared& shared,
-                                             ConsumerThread thread)
+  __device__ __forceinline__ ForwardConsumer(const Params& params, Shared& shared, ConsumerThread thread)
       : params_(params),
-        pattern_(params.pattern.only<Shared::kFeatures>()),
+        pattern_(kernel_pattern<Shared>(params)),
         shared_(shared),
         thread_(thread),
         ping_pong_(thread.warpgroup),
@@ -71,12 +76,12 @@ class ForwardConsumer {
     q_ring().wait_full(q_at_);
     issue_products<kOverlap>();
     await_scores<kOverlap>(block);
-    if (capped()) cap_scores<T>(scores_, params_.out.scale);
+    if (capped()) cap_scores<T>(scores_, scale());
     if (!tiles_.unmasked(block)) mask(block);
 
     OnlineSoftmax before = softmax_;
     softmax_ = {};
-    Weigher weigh{params_.out.scale.log2};
+    Weigher weigh{scale().log2};
     float unused[2];
     const bool fair = softmax_.raise<T>(scores_, weigh, unused);
     draw_dropout(block);
@@ -106,11 +111,11 @@ class ForwardConsumer {
 
     const bool betting = bet_.on();
     const bool unmasked = tiles_.unmasked(block);
-    Weigher weigh = softmax_.weigher(params_.out.scale.log2);
+    Weigher weigh = softmax_.weigher(scale().log2);
     float correction[2];
     bool fair = false;
     if (!(betting & unmasked & !capped())) {  // one branch on the usual path
-      if (capped()) cap_scores<T>(scores_, params_.out.scale);
+      if (capped()) cap_scores<T>(scores_, scale());
       if (!unmasked) mask(block);
       if (!betting) fair = softmax_.raise<T>(scores_, weigh, correction);
     }
@@ -167,11 +172,13 @@ class ForwardConsumer {
 
   // The generator's wide multiplications hold up the tensor cores, so they gain nothing by running earlier.
   __device__ __forceinline__ void draw_dropout(int block) {
-    if (!Shared::kDrops) return;
-    const Tile& tile = tiles_.tile();
-    dropout_.draw(pattern_.dropout.with_key(shared_.dropout_key), tile.batch * params_.out.heads + tile.head,
-                  params_.schedule.first_token(tile, thread_.warpgroup) + kWarpRows * thread_.warp,
-                  tile.first_column(block, kBlockKeys), thread_.lane);
+    if constexpr (Shared::kDrops) {
+      const Tile& tile = tiles_.tile();
+      dropout_.draw(pattern_.dropout.with_key(shared_.dropout_key),
+                    tile.batch * params_.out.heads + tile.head,
+                    params_.schedule.first_token(tile, thread_.warpgroup) + kWarpRows * thread_.warp,
+                    tile.first_column(block, kBlockKeys), thread_.lane);
+    }
   }
 
   __device__ __forceinline__ void drop_weights() {
@@ -255,6 +262,10 @@ class ForwardConsumer {
     shared_.v_ring.release(v_at_, thread_.lane);
   }
 
+  __device__ __forceinline__ ScoreScale scale() const {
+    return tile_scale<Shared>(params_, tiles_.tile());
+  }
+
   __device__ __forceinline__ bool capped() const {
     return Shared::kScoreOptions && params_.out.scale.capped();
   }
@@ -263,9 +274,7 @@ class ForwardConsumer {
     const Tile& tile = tiles_.tile();
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
-      mask_row(scores_, half, pattern_.of_entry(tile.batch),
-               query_row<Shared>(params_.schedule, tile, thread_, half).token, tile.columns,
-               tile.first_column(block, kBlockKeys), thread_.lane);
+      mask_query<Shared>(params_, tile, thread_, scores_, half, tile.first_column(block, kBlockKeys));
     }
     __syncwarp();
   }
@@ -279,7 +288,7 @@ class ForwardConsumer {
     return shared_.q_ring[thread_.warpgroup];
   }
 
-  const ForwardParams& params_;
+  const Params& params_;
   const Pattern pattern_;
   Shared& shared_;
   const ConsumerThread thread_;

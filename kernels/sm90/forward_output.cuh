@@ -1,4 +1,5 @@
-// What a forward warp does after the softmax: it drops weights, and at a tile's end stores its rows.
+// What a forward warp does around the softmax: it masks scores, drops weights, and at a tile's end stores its
+// rows.
 #pragma once
 
 #include "common/store_rows.cuh"
@@ -47,8 +48,26 @@ class PairDropout {
 template <typename Shared>
 __device__ __forceinline__ TileRow query_row(const TileSchedule& schedule, const Tile& tile,
                                              ConsumerThread thread, int half) {
-  return schedule.row<Shared::kDecode>(tile, thread.warpgroup,
-                                       kWarpRows * thread.warp + fragment_row(thread.lane, half));
+  return schedule.row<Shared::kDecode>(tile, thread.warpgroup, thread.row(half));
+}
+
+template <typename Shared>
+__device__ __forceinline__ Pattern kernel_pattern(const ForwardParams& params) {
+  return params.pattern.only<Shared::kFeatures>();
+}
+
+template <typename Shared>
+__device__ __forceinline__ ScoreScale tile_scale(const ForwardParams& params, const Tile& /*tile*/) {
+  return params.out.scale;
+}
+
+template <typename Shared, int kCount>
+__device__ __forceinline__ void mask_query(const ForwardParams& params, const Tile& tile,
+                                           ConsumerThread thread, float (&scores)[kCount], int half,
+                                           int first_key) {
+  mask_row(scores, half, kernel_pattern<Shared>(params).of_entry(tile.batch),
+           query_row<Shared>(params.schedule, tile, thread, half).token, tile.columns, first_key,
+           thread.lane);
 }
 
 template <typename Shared, int kCount>

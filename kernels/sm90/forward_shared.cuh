@@ -10,6 +10,7 @@ namespace attnbench::kernels::sm90 {
 
 template <typename Variant>
 struct ForwardShared {
+  using Params = ForwardParams;
   static constexpr int kHeadDim = Variant::kConfig.head_dim;
   static constexpr int kValueDim = Variant::kConfig.value_dim;
   static constexpr int kWarpgroups = Variant::kConfig.warpgroups;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "common/shared_memory.cuh"
+#include "geometry/fragment.hpp"
 #include "ptx/sync.cuh"
 #include "ptx/warp.cuh"
 
@@ -92,6 +93,9 @@ struct ConsumerThread {
   int warpgroup;
   int warp;  // within the warpgroup
   int lane;
+
+  // Of its warpgroup's accumulator.
+  __device__ __forceinline__ int row(int half) const { return kWarpRows * warp + fragment_row(lane, half); }
 };
 
 // Consumer warpgroups take turns to issue their products, so that they stay out of phase and one's

@@ -12,8 +12,9 @@ namespace attnbench::kernels::sm90 {
 // Slots have no "empty" barrier. The scheduler is at most a tile ahead of a ring of kStages that every
 // consumer releases, and every tile has a block, so it stays within kStages + 2 tiles of each reader; a
 // reader looks back one tile.
-template <int kShares, int kStages>
+template <int kShares, int kStages, typename QueuedTile = Tile>
 struct TileQueue {
+  using Tile = QueuedTile;
   static constexpr int kSlots = kStages <= 4 ? 8 : 16;
   static_assert(kSlots > kStages + 3);
 
@@ -35,6 +36,13 @@ struct TileQueue {
     return slot[at.stage()];
   }
 
+  // By the first kShares lanes of a warp, each with its own group's share.
+  __device__ __forceinline__ void publish(Cursor<kSlots> at, const Tile& tile, Share share, int lane) {
+    if (lane == 0) slot[at.stage()].tile = tile;
+    slot[at.stage()].share[lane] = share;
+    ptx::mbarrier_arrive(ptx::shared_address(&full[at.stage()]));
+  }
+
   // The scheduler: a whole warp, whose first lane calls `load` for each tile. It draws the next tile once
   // that returns: late enough to balance the CTAs, and early enough to hide the draw and the next loads.
   template <typename Load>
@@ -44,11 +52,8 @@ struct TileQueue {
     for (int index = blockIdx.x;; at.advance()) {
       const bool more = index < schedule.tiles;
       const Tile tile = more ? schedule.tile(index, block_width, pattern) : Tile{};
-      if (lane < kShares) {
-        if (lane == 0) slot[at.stage()].tile = tile;
-        slot[at.stage()].share[lane] = more ? schedule.share(tile, lane, block_width, pattern) : Share{};
-        ptx::mbarrier_arrive(ptx::shared_address(&full[at.stage()]));
-      }
+      if (lane < kShares)
+        publish(at, tile, more ? schedule.share(tile, lane, block_width, pattern) : Share{}, lane);
       if (!more) return;
       if (lane == 0) {
         load(tile);
@@ -60,7 +65,7 @@ struct TileQueue {
     }
   }
 
-  // Another producer, of one thread.
+  // Another producer.
   template <typename Load>
   __device__ __forceinline__ void follow(Load load) const {
     for (Cursor<kSlots> at;; at.advance()) {
@@ -85,7 +90,9 @@ class TileReader {
   }
 
   // Stays valid until `next` has been called twice.
-  __device__ __forceinline__ const Tile& tile() const { return queue_.slot[at_.stage()].tile; }
+  __device__ __forceinline__ const typename Queue::Tile& tile() const {
+    return queue_.slot[at_.stage()].tile;
+  }
   __device__ __forceinline__ int blocks() const { return blocks_; }
   __device__ __forceinline__ Range own() const { return share_.blocks; }
   __device__ __forceinline__ bool unmasked(int block) const { return share_.unmasked.holds(block); }
