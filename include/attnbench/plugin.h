@@ -54,7 +54,12 @@ typedef enum attnbench_feature {
   ATTNBENCH_FEATURE_SINKS = 1 << 22,
   ATTNBENCH_FEATURE_CHUNK = 1 << 23,
   ATTNBENCH_FEATURE_PAGES = 1 << 24, /* options->paging */
-  ATTNBENCH_FEATURE_MLA = 1 << 25
+  ATTNBENCH_FEATURE_MLA = 1 << 25,
+  ATTNBENCH_FEATURE_E4M3 = 1 << 26,    /* the dtype, with the three scales in `options` */
+  ATTNBENCH_FEATURE_KV_E4M3 = 1 << 27, /* options->kv_dtype, with k_scale and v_scale */
+  /* It takes one scale a tensor, and so is checked only on inputs whose sequences and heads share theirs.
+   * Those keep their values from prepare on. */
+  ATTNBENCH_FEATURE_SCALAR_SCALES = 1 << 28
 } attnbench_feature;
 
 /* A query that sees no key gives zeros, and zero gradients. Tensors start on 256-byte boundaries, except that

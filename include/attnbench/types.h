@@ -14,12 +14,14 @@ typedef enum attnbench_status {
   ATTNBENCH_ERROR = 3
 } attnbench_status;
 
-/* TF32 is stored as 32-bit floats, and multiplied at 10 bits of mantissa. */
+/* TF32 is stored as 32-bit floats, and multiplied at 10 bits of mantissa. Under E4M3, the 8-bit float without
+ * infinities, Q, K and V have scales, O is bf16, and there is no backward pass. */
 typedef enum attnbench_dtype {
   ATTNBENCH_F16 = 0,
   ATTNBENCH_BF16 = 1,
   ATTNBENCH_F32 = 2,
-  ATTNBENCH_TF32 = 3
+  ATTNBENCH_TF32 = 3,
+  ATTNBENCH_E4M3 = 4
 } attnbench_dtype;
 
 /* Query i's diagonal is key i + seq_kv - seq (bottom-right) or key i (top-left). */
@@ -60,6 +62,15 @@ typedef struct attnbench_paging {
   const int32_t* lengths; /* each sequence's keys, in device memory; cut to table_width * page_size */
 } attnbench_paging;
 
+/* The scales of a tensor in e4m3: a real value is the stored one times its scale. That of sequence s,
+ * numbered as in attnbench_paging, and of KV head h is data[s * sequence_stride + h * head_stride]. Q's goes
+ * by KV head too. Strides may be 0. This struct is embedded by value, so it never changes. */
+typedef struct attnbench_scale {
+  const float* data; /* device memory; NULL is 1 */
+  int64_t sequence_stride;
+  int64_t head_stride;
+} attnbench_scale;
+
 /* The options that are newer than attnbench_params and attnbench_problem, which both point to it. It starts
  * with its size and only grows; a zero field means "off". */
 typedef struct attnbench_options {
@@ -97,6 +108,13 @@ typedef struct attnbench_options {
   /* Non-zero: V is the first v_head_dim channels of K, for the forward pass. The kernel API then ignores v,
    * and a plug-in's v has k's address and strides. */
   int64_t mla;
+
+  /* ATTNBENCH_E4M3 for K and V in e4m3 under f16 or bf16 queries, for the forward pass; 0 is `dtype`. */
+  int64_t kv_dtype;
+  /* Only a tensor in e4m3 has scales. Under `mla` V's are K's, and the kernel API ignores v_scale. */
+  attnbench_scale q_scale;
+  attnbench_scale k_scale;
+  attnbench_scale v_scale;
 } attnbench_options;
 
 /* Element (b, h, t, c) is data[b * batch_stride + h * head_stride + t * token_stride + c].

@@ -16,7 +16,7 @@ inline constexpr float kInfinity = __builtin_huge_valf();
 inline constexpr float kLog2E = 1.4426950408889634F;
 inline constexpr float kLn2 = 0.6931471805599453F;
 
-// Calls `action` with a value of the type in which `dtype` is stored.
+// Calls `action` with a value of the type in which `dtype` is stored. It must be a dtype of outputs.
 template <typename Action>
 auto with_storage_type(Dtype dtype, Action action) {
   switch (dtype) {
@@ -27,6 +27,8 @@ auto with_storage_type(Dtype dtype, Action action) {
     case Dtype::kF32:
     case Dtype::kTf32:
       return action(float{});
+    case Dtype::kE4m3:
+      break;
   }
   __builtin_unreachable();
 }

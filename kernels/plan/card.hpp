@@ -18,7 +18,7 @@ struct CompiledKernel {
   Config config;
   int threads;
   int shared_bytes;
-  std::array<const void*, 4> entry;  // by attnbench_dtype; null for a dtype that it lacks
+  std::array<const void*, kDtypeTable.size()> entry;  // by attnbench_dtype; null for a dtype that it lacks
 };
 
 // In the order of the list; empty if the family's architecture was not built.

@@ -53,6 +53,10 @@ class AbiProblem {
                          table.width,       table.stride,    table.lengths};
     }
     options_.mla = problem.mla ? 1 : 0;
+    options_.kv_dtype = problem.quantised_kv ? ATTNBENCH_E4M3 : 0;
+    options_.q_scale = problem.q_scale;
+    options_.k_scale = problem.k_scale;
+    options_.v_scale = problem.v_scale;
 
     abi_.batch = problem.batch;
     abi_.heads = problem.heads;
@@ -123,7 +127,8 @@ Problem from_abi(const Abi& given) {
                    .sinks = options.sinks != nullptr,
                    .chunk = options.chunk,
                    .page_size = options.paging.page_size,
-                   .mla = options.mla != 0}};
+                   .mla = options.mla != 0,
+                   .quantised_kv = options.kv_dtype == ATTNBENCH_E4M3 && abi.dtype != ATTNBENCH_E4M3}};
   const attnbench_paging& paging = options.paging;
   problem.page_table = {paging.table, paging.table_width, paging.table_stride, paging.lengths};
   const auto by_query = [&](const attnbench_tensor& tensor) {
@@ -132,7 +137,7 @@ Problem from_abi(const Abi& given) {
   const auto by_key = [&](const attnbench_tensor& tensor) {
     const bool paged = is_paged(problem);
     return TensorView{tensor,
-                      problem.dtype,
+                      problem.kv_dtype(),
                       paged ? paging.pages : abi.batch,
                       abi.kv_heads,
                       paged ? paging.page_size : abi.seq_kv,
@@ -148,6 +153,10 @@ Problem from_abi(const Abi& given) {
   problem.d_v = by_key(abi.d_v);
   for (TensorView* view : {&problem.v, &problem.o, &problem.d_o, &problem.d_v})
     view->head_dim = problem.value_dim();
+  if (problem.dtype == Dtype::kE4m3) problem.o.dtype = info_of(problem.dtype).output;
+  problem.q_scale = options.q_scale;
+  problem.k_scale = options.k_scale;
+  problem.v_scale = problem.mla ? options.k_scale : options.v_scale;
   problem.sink_logits = sink_view(problem, const_cast<float*>(options.sinks));
   problem.d_sinks = sink_view(problem, options.d_sinks);
   problem.sequence_starts = abi.pattern.sequence_starts;

@@ -15,6 +15,7 @@ enum class Dtype : int32_t {
   kBf16 = ATTNBENCH_BF16,
   kF32 = ATTNBENCH_F32,
   kTf32 = ATTNBENCH_TF32,
+  kE4m3 = ATTNBENCH_E4M3,
 };
 
 // A dtype in other libraries. The codes are plain numbers so that this header needs none of theirs; the code
@@ -42,7 +43,7 @@ struct DtypeInfo {
 };
 
 // In the order of the enumerators.
-inline constexpr std::array<DtypeInfo, 4> kDtypeTable = {{
+inline constexpr std::array<DtypeInfo, 5> kDtypeTable = {{
     {.dtype = Dtype::kF16,
      .name = "f16",
      .aliases = {"fp16", "float16", "half"},
@@ -87,7 +88,21 @@ inline constexpr std::array<DtypeInfo, 4> kDtypeTable = {{
      .least_sm = 80,
      .feature = ATTNBENCH_FEATURE_TF32,
      .codes = {.cuda = 0, .cublas_compute = 77, .tma = 7, .cudnn = 0, .torch = "float32"}},
+    {.dtype = Dtype::kE4m3,
+     .name = "e4m3",
+     .aliases = {"fp8", "float8", "float8_e4m3fn"},
+     .bytes = 1,
+     .output = Dtype::kBf16,
+     .mantissa_bits = 3,
+     .least_exponent = -6,
+     .error_limit = 0x1p-4,  // the most that rounding to e4m3 moves a weight
+     .least_sm = 89,
+     .feature = ATTNBENCH_FEATURE_E4M3,
+     .codes = {.cuda = 28, .cublas_compute = 68, .tma = 0, .cudnn = 12, .torch = "float8_e4m3fn"}},
 }};
+
+// Conversions to e4m3 saturate here.
+inline constexpr float kLargestE4m3 = 448;
 
 constexpr size_t index_of(Dtype dtype) {
   return static_cast<size_t>(dtype);

@@ -53,6 +53,7 @@ inline constexpr auto kFeatureTable = std::to_array<FeatureInfo>({
     {ATTNBENCH_FEATURE_CHUNK, "chunks", [](const Problem& p) { return p.chunk != 0; }},
     {ATTNBENCH_FEATURE_PAGES, "paged caches", [](const Problem& p) { return is_paged(p); }},
     {ATTNBENCH_FEATURE_MLA, "MLA", [](const Problem& p) { return p.mla; }},
+    {ATTNBENCH_FEATURE_KV_E4M3, "K and V in e4m3", [](const Problem& p) { return p.quantised_kv; }},
 });
 
 inline Features required_features(const Problem& problem) {
@@ -90,7 +91,8 @@ inline constexpr Features kNaiveFeatures = kBaseFeatures | ATTNBENCH_FEATURE_SCA
 inline constexpr Features kCpuFeatures = kNaiveFeatures | ATTNBENCH_FEATURE_KV_LENGTHS;
 
 // What libattnbench's kernels support.
-inline constexpr Features kLibraryFeatures =
-    kNaiveFeatures | ATTNBENCH_FEATURE_KV_LENGTHS | ATTNBENCH_FEATURE_PAGES | ATTNBENCH_FEATURE_MLA;
+inline constexpr Features kLibraryFeatures = kNaiveFeatures | ATTNBENCH_FEATURE_KV_LENGTHS |
+                                             ATTNBENCH_FEATURE_PAGES | ATTNBENCH_FEATURE_MLA |
+                                             ATTNBENCH_FEATURE_E4M3 | ATTNBENCH_FEATURE_KV_E4M3;
 
 }  // namespace attnbench

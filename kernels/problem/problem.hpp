@@ -60,7 +60,9 @@ struct Attention {
   int64_t chunk = 0;
   int64_t page_size = 0;  // 0 is contiguous
   bool mla = false;
+  bool quantised_kv = false;  // K and V alone are in e4m3, under 16-bit queries
 
+  [[nodiscard]] ATTNBENCH_HOST_DEVICE Dtype kv_dtype() const { return quantised_kv ? Dtype::kE4m3 : dtype; }
   [[nodiscard]] ATTNBENCH_HOST_DEVICE int64_t value_dim() const {
     return v_head_dim != 0 ? v_head_dim : head_dim;
   }
@@ -98,6 +100,11 @@ constexpr bool has_backward(const Attention& attention) {
 
 constexpr bool is_paged(const Attention& attention) {
   return attention.page_size > 0;
+}
+
+// Whether any tensor is in e4m3.
+constexpr bool is_quantised(const Attention& attention) {
+  return attention.kv_dtype() == Dtype::kE4m3;
 }
 
 constexpr bool has_dropout(const Attention& attention) {
@@ -171,6 +178,9 @@ struct Problem : Attention {
   const uint8_t* mask = nullptr;
   uint64_t dropout_seed = 0;
   PageTable page_table{};
+  attnbench_scale q_scale{};
+  attnbench_scale k_scale{};
+  attnbench_scale v_scale{};  // K's, under `mla`
 
   // Only the kernel API has these.
   float* lse = nullptr;

@@ -23,14 +23,25 @@ class Rounding {
   constexpr Rounding() = default;
 
   explicit constexpr Rounding(const Attention& attention)
-      : bits_(info_of(attention.dtype).mantissa_bits),
-        least_exponent_(info_of(attention.dtype).least_exponent),
+      : bits_(info_of(info_of(attention.dtype).output).mantissa_bits),
+        least_exponent_(info_of(info_of(attention.dtype).output).least_exponent),
+        weight_bits_(info_of(attention.dtype).mantissa_bits),
+        least_weight_exponent_(info_of(attention.dtype).least_exponent),
         dot_bits_(bits_of_sum(attention.dtype, attention.head_dim)),
-        output_bits_(kernels::smaller(bits_, bits_of_sum(attention.dtype, attention.seq_kv))) {}
+        output_bits_(kernels::smaller(bits_, bits_of_sum(attention.dtype, attention.seq_kv))) {
+    if (attention.dtype != Dtype::kE4m3) return;
+    least_weight_exponent_ -= kE4m3WeightExponent;
+    dot_bits_ = kE4m3DotBits;
+  }
 
   [[nodiscard]] ATTNBENCH_HOST_DEVICE bool active() const { return bits_ != 0; }
 
-  // An operand of a product, P and dS among them, or a result.
+  // P in the forward pass, where a row's largest weight is 1.
+  [[nodiscard]] ATTNBENCH_HOST_DEVICE double weight(double value) const {
+    return round_to_bits(value, weight_bits_, least_weight_exponent_);
+  }
+
+  // Another operand of a product, dS among them, or a result. It leaves a value from e4m3 as it is.
   [[nodiscard]] ATTNBENCH_HOST_DEVICE double stored(double value) const {
     return round_to_bits(value, bits_, least_exponent_);
   }
@@ -53,6 +64,11 @@ class Rounding {
   }
 
  private:
+  // Kernels multiply the weights by 2 to this power or more before they round them to e4m3.
+  static constexpr int kE4m3WeightExponent = 4;
+  // FP8 tensor cores cut each of an instruction's 32 products to 13 bits after the largest one's first.
+  static constexpr int kE4m3DotBits = 10;
+
   // In fp32, the roundings of a sum of n terms add up to sqrt(n) of one. Tensor cores split a product
   // of two f32 values into as many as four terms.
   static constexpr int bits_of_sum(Dtype dtype, int64_t products) {
@@ -64,6 +80,8 @@ class Rounding {
 
   int bits_ = 0;
   int least_exponent_ = 0;
+  int weight_bits_ = 0;
+  int least_weight_exponent_ = 0;
   int dot_bits_ = 0;
   int output_bits_ = 0;
 };

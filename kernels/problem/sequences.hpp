@@ -46,8 +46,10 @@ inline Attention alone(Attention attention, const Sequence& sequence) {
   return attention;
 }
 
-// With views of that sequence's rows. Masks and dropout count the batch's tokens, so it must have neither.
-inline Problem alone(const Problem& packed, const Sequence& sequence) {
+// With views of that sequence's rows in each batch entry, and its pages and scales. Masks and dropout count
+// the batch's tokens, so it must have neither.
+inline Problem alone(const Problem& packed, const Sequences& sequences, int64_t index) {
+  const Sequence sequence = sequences[index];
   Problem problem = packed;
   static_cast<Attention&>(problem) = alone(static_cast<const Attention&>(packed), sequence);
   problem.sequence_starts = problem.kv_sequence_starts = nullptr;
@@ -59,7 +61,18 @@ inline Problem alone(const Problem& packed, const Sequence& sequence) {
   };
   for (TensorView* view : {&problem.q, &problem.o, &problem.d_o, &problem.d_q})
     narrow(*view, sequence.queries);
-  for (TensorView* view : {&problem.k, &problem.v, &problem.d_k, &problem.d_v}) narrow(*view, sequence.keys);
+  if (is_paged(problem)) {
+    // The lengths of later batch entries lie farther apart than a table can say; each is seq_kv.
+    const PageTable& table = packed.page_table;
+    problem.page_table = {table.entries + index * table.stride, table.width, table.stride * packed.sequences};
+  } else {
+    for (TensorView* view : {&problem.k, &problem.v, &problem.d_k, &problem.d_v})
+      narrow(*view, sequence.keys);
+  }
+  for (attnbench_scale* scale : {&problem.q_scale, &problem.k_scale, &problem.v_scale}) {
+    if (scale->data != nullptr) scale->data += index * scale->sequence_stride;
+    scale->sequence_stride *= packed.sequences;
+  }
   return problem;
 }
 

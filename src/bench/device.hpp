@@ -105,11 +105,15 @@ class Device {
   // Throws TracingError.
   virtual std::unique_ptr<Tracer> start_tracing() { throw TracingError("that takes a GPU and CUPTI"); }
 
-  // These four run on a held stream, so they must not wait for the device. `digest` is device memory.
+  // These five run on a held stream, so they must not wait for the device. `digest` is device memory.
   virtual void fill_bytes(void* data, uint8_t value, size_t bytes) = 0;
   virtual void fill_normal(const TensorView& view, uint64_t seed, float mean, float deviation) = 0;
   virtual void fill_channels(const TensorView& view, int64_t first_channel, const TensorView& source,
                              const int32_t* head_map) = 0;
+  // Sets every byte of batch entry b's tokens from used[b] on to 0xFF. `used` is device memory.
+  virtual void poison_tails(const TensorView& /*view*/, const int32_t* /*used*/) {
+    throw UnsupportedError("this device has no paged caches");
+  }
   virtual void checksum(const void* data, size_t bytes, uint64_t* digest) = 0;
 
   // As in harness/tensor_ops.hpp and harness/reference.hpp, but the spans and results are host memory.

@@ -5,6 +5,7 @@
 #include <memory>
 
 #include "bench/implementation.hpp"
+#include "problem/stored_rows.hpp"
 
 namespace attnbench {
 
@@ -14,6 +15,9 @@ struct Padding {
 
   Copy pad;
   Copy unpad;
+  // As `pad`, for a source that may be dense, paged or in e4m3. `padded` gets the real values, in its own
+  // dtype.
+  std::function<void(const StoredRows& source, const TensorView& padded)> gather{};
 };
 
 // The operator must not look at the problem's addresses before prepare(), nor read O in its backward pass.

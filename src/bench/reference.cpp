@@ -38,7 +38,8 @@ QueryReference Reference::query_rows(std::span<const RowId> rows, const Rounding
     std::vector<RowId> own;
     for (const size_t i : places)
       own.push_back({rows[i].batch, rows[i].head, rows[i].token - request.queries.begin});
-    const QueryReference part = device().reference_query_rows(alone(problem_, request), own, rounding);
+    const QueryReference part =
+        device().reference_query_rows(alone(problem_, requests, index), own, rounding);
     place_rows(part.o, places, all.o);
     place_rows(part.d_q, places, all.d_q);
   }
@@ -53,11 +54,12 @@ KeyReference Reference::key_rows(const KeySample& sample, const Rounding& roundi
   const Sequences requests = sequences_of(case_);
   KeyReference all;
   for (auto key = sample.keys.begin(); key != sample.keys.end();) {
-    const Sequence request = requests[requests.index_of_key(*key)];
+    const int64_t index = requests.index_of_key(*key);
+    const Sequence request = requests[index];
     std::vector<int64_t> own;
     for (; key != sample.keys.end() && *key < request.keys.end; ++key)
       own.push_back(*key - request.keys.begin);
-    const KeyReference part = compute(alone(problem_, request), own);
+    const KeyReference part = compute(alone(problem_, requests, index), own);
     all.d_k.insert(all.d_k.end(), part.d_k.begin(), part.d_k.end());
     all.d_v.insert(all.d_v.end(), part.d_v.begin(), part.d_v.end());
   }
@@ -76,7 +78,7 @@ std::vector<double> Reference::sink_gradients() const {
     }
   };
   if (has_requests(case_)) {
-    for (int64_t i = 0; i < case_.pattern.sequences; ++i) add(alone(problem_, sequences_of(case_)[i]));
+    for (int64_t i = 0; i < case_.pattern.sequences; ++i) add(alone(problem_, sequences_of(case_), i));
   } else {
     add(problem_);
   }

@@ -115,7 +115,7 @@ double apply_softmax(const Values& scores, double sink, const Values& factors, c
   for (size_t key = 0; key < scores.size(); ++key) {
     if (scores[key] == kHiddenScore) continue;
     const double weight = std::exp(rounding.dot(scores[key]) - largest);
-    row.p[key] = factors[key] * rounding.stored(weight);
+    row.p[key] = factors[key] * rounding.weight(weight);
     sum += weight;
   }
   if (sum == 0) return 0;

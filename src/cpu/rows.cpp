@@ -3,6 +3,8 @@
 #include <Eigen/Core>
 #include <algorithm>
 
+#include "cpu/e4m3.hpp"
+
 namespace attnbench::cpu {
 namespace {
 
@@ -18,6 +20,8 @@ void with_row(const TensorView& view, const RowId& row, Use use) {
     case Dtype::kF32:
     case Dtype::kTf32:
       return use(static_cast<float*>(address));
+    case Dtype::kE4m3:
+      return use(static_cast<E4m3*>(address));
   }
 }
 

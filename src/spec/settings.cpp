@@ -26,6 +26,7 @@ constexpr auto kKnownImpls = std::to_array<KnownImpl>({
     {"flash-attn-2", true, "the FlashAttention-2 package"},
     {"flash-attn-3", true, "the FlashAttention-3 package"},
     {"flash-attn-4", true, "the FlashAttention-4 package"},
+    {"flashinfer", true, "FlashInfer, for inference"},
 });
 
 }  // namespace

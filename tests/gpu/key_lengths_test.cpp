@@ -63,7 +63,7 @@ class KeyLengths : public GpuTest {
   }
 
   void expect_sequence(const Problem& packed, size_t sequence) {
-    const Problem own = alone(packed, Sequences(kQueryStarts, kKeyStarts)[static_cast<int64_t>(sequence)]);
+    const Problem own = alone(packed, Sequences(kQueryStarts, kKeyStarts), static_cast<int64_t>(sequence));
     QueryReference by_query;
     KeyReference by_key;
     if (own.seq > 0 && own.seq_kv > 0) {
