@@ -95,6 +95,8 @@ Record make_record(const View& view, const CaseFields& case_fields, const Readin
   const std::optional<double> tolerance = view.file->settings.tolerance_of(row.impl);
   record.add_number("tolerance", tolerance.has_value(), tolerance.value_or(0));
   record.add("note", reading.ms ? fmt::format("{}", fmt::join(remarks_on(reading), "; ")) : "");
+  const std::optional<double> unquantised = reading.ms ? row.timed()->unquantised_error : std::nullopt;
+  record.add_number("unquantised_error", unquantised.has_value(), unquantised.value_or(0));
   record.add_number("model_gbps", reading.ms.has_value(),
                     reading.ms ? modelled_gbps(row.problem, scores_of(row), reading.ms->value) : 0);
   return record;

@@ -106,6 +106,7 @@ void write_timed(Json& json, const Row& row, const Timed& timed, const Timed* ba
   if (problem.scope == Scope::kLayer) json["samples_per_second"] = samples_per_second(problem, ms.median);
   if (baseline != nullptr) json["speedup"] = spread_to_json(summarize_ratio(*baseline, timed));
   json["rel_error"] = timed.rel_error;
+  if (timed.unquantised_error) json["unquantised_error"] = *timed.unquantised_error;
   json["interleaved"] = timed.interleaved;
   json["gated"] = timed.gated;
   if (timed.sm_clock_mhz) json["sm_clock_mhz"] = *timed.sm_clock_mhz;
@@ -173,6 +174,7 @@ Timed read_timed(const Json& json) {
   timed.samples_ms = required_field(json, "samples_ms", read_samples);
   timed.peak_bytes = required_field(json, "peak_bytes", as_count);
   read_field(json, "rel_error", as_number, timed.rel_error);
+  read_field(json, "unquantised_error", as_number, timed.unquantised_error);
   read_field(json, "interleaved", as_boolean, timed.interleaved);
   read_field(json, "gated", as_boolean, timed.gated);
   read_field(json, "sm_clock_mhz", as_number, timed.sm_clock_mhz);

@@ -38,6 +38,7 @@ struct Timed {
   std::string kernels_missing{};      // or else why there are none
   std::optional<double> host_ms{};    // under `run --breakdown` on a GPU: how long a call takes to return
   std::vector<double> retimed_ms{};   // under `run --best`: a finalist's samples in fresh rounds
+  std::optional<double> unquantised_error{};  // in FP8: against the inputs before they were rounded to it
 };
 
 struct OutOfMemory {
