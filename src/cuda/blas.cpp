@@ -10,16 +10,6 @@
 namespace attnbench::cuda {
 namespace {
 
-constexpr size_t kWorkspaceBytes = size_t{32} << 20;  // what cuBLAS recommends for Hopper and newer
-
-void check_blas(cublasStatus_t status, std::string_view action) {
-  if (status == CUBLAS_STATUS_SUCCESS) return;
-  const std::string message = fmt::format("{}: {}", action, cublasGetStatusString(status));
-  if (status == CUBLAS_STATUS_NOT_SUPPORTED || status == CUBLAS_STATUS_ARCH_MISMATCH)
-    throw UnsupportedError(message);
-  throw std::runtime_error(message);
-}
-
 static_assert(info_of(Dtype::kF16).codes.cuda == CUDA_R_16F &&
               info_of(Dtype::kBf16).codes.cuda == CUDA_R_16BF &&
               info_of(Dtype::kF32).codes.cuda == CUDA_R_32F);
@@ -31,6 +21,14 @@ cublasOperation_t operation(const GemmOperand& operand) {
 }
 
 }  // namespace
+
+void check_blas(cublasStatus_t status, std::string_view action) {
+  if (status == CUBLAS_STATUS_SUCCESS) return;
+  const std::string message = fmt::format("{}: {}", action, cublasGetStatusString(status));
+  if (status == CUBLAS_STATUS_NOT_SUPPORTED || status == CUBLAS_STATUS_ARCH_MISMATCH)
+    throw UnsupportedError(message);
+  throw std::runtime_error(message);
+}
 
 Blas::Blas(cudaStream_t stream) : stream_(stream), workspace_(allocate_device(kWorkspaceBytes)) {
   cublasHandle_t created = nullptr;

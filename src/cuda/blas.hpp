@@ -11,13 +11,20 @@
 
 namespace attnbench::cuda {
 
+// Throws UnsupportedError if cuBLAS has no kernel for the call on this card, and std::runtime_error for any
+// other failure.
+void check_blas(cublasStatus_t status, std::string_view action);
+
 // A cuBLAS handle on one stream, with a fixed workspace so that no call allocates.
 class Blas {
  public:
+  static constexpr size_t kWorkspaceBytes = size_t{32} << 20;  // what cuBLAS recommends for Hopper and newer
+
   explicit Blas(cudaStream_t stream);
 
   cublasHandle_t handle() const { return handle_.get(); }
   cudaStream_t stream() const { return stream_; }
+  void* workspace() const { return workspace_.get(); }
 
  private:
   cudaStream_t stream_;

@@ -2,10 +2,12 @@
 #include <algorithm>
 #include <array>
 #include <nlohmann/json.hpp>
+#include <variant>
 #include <vector>
 
 #include "bench/rounds.hpp"
 #include "cuda/cuda_device.hpp"
+#include "cuda/fp8_gemm.hpp"
 #include "cuda/gpu.hpp"
 #include "results/json.hpp"
 #include "results/statistics.hpp"
@@ -32,18 +34,28 @@ Product square_product(void* memory, Dtype dtype, int64_t size) {
 class SquareGemm {
  public:
   SquareGemm(Gpu& gpu, Dtype dtype, int64_t size)
-      : memory_(allocate_device(static_cast<size_t>(3 * size * size) * element_bytes(dtype))),
-        gemm_(gpu.blas(), square_product(memory_.get(), dtype, size), dtype) {
+      : memory_(allocate_device(static_cast<size_t>(
+            size * size * (2 * element_bytes(dtype) + element_bytes(info_of(dtype).output))))),
+        gemm_(make_gemm(gpu.blas(), memory_.get(), dtype, size)) {
     constexpr int64_t kRow = 64;  // any dense view will do
     const attnbench_tensor operands{.data = memory_.get(), .token_stride = kRow};
     gpu.fill_normal({operands, dtype, 1, 1, 2 * size * size / kRow, kRow}, 0, 0, 1);
   }
 
-  void launch() const { gemm_.launch(); }
+  void launch() const {
+    std::visit([](const auto& gemm) { gemm.launch(); }, gemm_);
+  }
 
  private:
+  using AnyGemm = std::variant<Gemm, Fp8Gemm>;
+
+  static AnyGemm make_gemm(const Blas& blas, void* memory, Dtype dtype, int64_t size) {
+    if (dtype == Dtype::kE4m3) return Fp8Gemm(blas, memory, size);
+    return Gemm(blas, square_product(memory, dtype, size), dtype);
+  }
+
   DeviceMemory memory_;
-  Gemm gemm_;
+  AnyGemm gemm_;
 };
 
 double median_ms(Gpu& gpu, const std::function<void()>& launch) {
@@ -81,7 +93,7 @@ Ceilings measure_ceilings(Gpu& gpu, std::span<const Dtype> dtypes) {
   if (gpu.memory().free_bytes < 2 * kCopyBytes) return ceilings;
   ceilings.copy_gbps = copy_gbps(gpu);
   for (const Dtype dtype : dtypes) {
-    if (10 * gpu.properties().major < info_of(dtype).least_sm) continue;
+    if (10 * gpu.properties().major + gpu.properties().minor < info_of(dtype).least_sm) continue;
     ceilings.gemm_tflops[std::string(info_of(dtype).name)] = gemm_tflops(gpu, dtype);
   }
   return ceilings;
@@ -172,8 +184,8 @@ std::string diagnose_cuda(int index) {
   try {
     cuda::add_noise_and_clock(gpu, hold_works, diagnosis);
     // Last, so that the power that the ceilings draw does not show as throttling above.
-    environment.ceilings =
-        cuda::measure_ceilings(gpu, std::array{Dtype::kF16, Dtype::kBf16, Dtype::kTf32, Dtype::kF32});
+    environment.ceilings = cuda::measure_ceilings(
+        gpu, std::array{Dtype::kF16, Dtype::kBf16, Dtype::kTf32, Dtype::kF32, Dtype::kE4m3});
   } catch (const OutOfMemoryError&) {
     // A full card is a finding, not a failure: `noise` stays null.
     diagnosis["noise"] = nullptr;

@@ -139,6 +139,10 @@ TEST_F(HarnessAlone, DoctorMeasuresTheCard) {
   EXPECT_EQ(result.exit_code, diagnosis["problems"].empty() ? 0 : 1);
   EXPECT_EQ(diagnosis["environment"]["device"], gpu().properties().name);
   EXPECT_GT(diagnosis["environment"]["ceilings"]["gemm_tflops"]["f16"], 0);
+  if (gpu().properties().major == 9) {
+    const json& rates = diagnosis["environment"]["ceilings"]["gemm_tflops"];
+    EXPECT_GT(rates["e4m3"], rates["f16"]);
+  }
   EXPECT_GT(diagnosis["environment"]["ceilings"]["copy_gbps"], 0);
   EXPECT_GT(diagnosis["timer_floor_us"]["gated"]["median"], 0);
   EXPECT_GT(diagnosis["noise"]["ratio"]["median"], 0);
