@@ -2,8 +2,9 @@
 
 #include <cmath>
 
-#include "common/element.cuh"
 #include "geometry/dropout.hpp"
+#include "harness/elements.cuh"
+#include "problem/stored_rows.hpp"
 
 namespace attnbench::kernels {
 namespace {
@@ -34,33 +35,52 @@ __device__ double widen(Tf32 element) {
   return round_to_bits(element.value, kTf32Bits);
 }
 
-__device__ bool visible(const Problem& problem, int64_t query, int64_t key) {
-  if (query >= problem.q.tokens || key >= problem.k.tokens) return false;
-  const int64_t ahead = key - (query + problem.diagonal());
+// A query's sequence: its number in the batch entry, its keys, and the key on the query's diagonal.
+struct OwnKeys {
+  int64_t sequence;
+  KeyRange keys;
+  int64_t diagonal;
+};
+
+__device__ OwnKeys own_keys(const Problem& problem, int64_t query) {
+  if (problem.sequences == 0) return {0, {0, problem.seq_kv}, query + problem.diagonal()};
+  const int32_t* starts = problem.sequence_starts;
+  int64_t sequence = 0;  // the last one that starts no later than the query
+  for (int64_t end = problem.sequences; end - sequence > 1;) {
+    const int64_t middle = (sequence + end) / 2;
+    (starts[middle] <= query ? sequence : end) = middle;
+  }
+  const int32_t* key_starts = problem.kv_sequence_starts != nullptr ? problem.kv_sequence_starts : starts;
+  const int64_t corner = problem.causal_align == CausalAlign::kTopLeft ? sequence : sequence + 1;
+  return {sequence,
+          {key_starts[sequence], key_starts[sequence + 1]},
+          query - starts[corner] + key_starts[corner]};
+}
+
+__device__ bool visible(const Problem& problem, const OwnKeys& own, int64_t query, int64_t key) {
+  if (query >= problem.seq || key < own.keys.begin || key >= own.keys.end) return false;
+  const int64_t ahead = key - own.diagonal;
   if (problem.causal && ahead > 0) return false;
   if (problem.window != 0 && llabs(ahead) >= problem.window) return false;
-  if (problem.mask != nullptr && problem.mask[query * problem.k.tokens + key] == 0) return false;
+  if (problem.mask != nullptr && problem.mask[query * problem.seq_kv + key] == 0) return false;
   if (problem.block_mask != nullptr) {
-    const int64_t across = (problem.k.tokens + ATTNBENCH_MASK_BLOCK - 1) / ATTNBENCH_MASK_BLOCK;
+    const int64_t across = (problem.seq_kv + ATTNBENCH_MASK_BLOCK - 1) / ATTNBENCH_MASK_BLOCK;
     if (problem.block_mask[query / ATTNBENCH_MASK_BLOCK * across + key / ATTNBENCH_MASK_BLOCK] == 0)
       return false;
   }
-  // Two tokens share a sequence unless one starts after the first and no later than the second.
-  int64_t origin = 0;
-  for (int64_t low = 0, high = problem.sequences; low < high;) {
-    const int64_t middle = (low + high) / 2;
-    if (problem.sequence_starts[middle] <= min(query, key)) {
-      origin = problem.sequence_starts[middle];
-      low = middle + 1;
-    } else if (problem.sequence_starts[middle] > max(query, key)) {
-      high = middle;
-    } else {
-      return false;
-    }
-  }
-  const int64_t diagonal = key - ahead;
-  return problem.chunk == 0 ||
-         (diagonal >= origin && (diagonal - origin) / problem.chunk == (key - origin) / problem.chunk);
+  const int64_t origin = own.keys.begin;
+  return problem.chunk == 0 || (own.diagonal >= origin &&
+                                (own.diagonal - origin) / problem.chunk == (key - origin) / problem.chunk);
+}
+
+__device__ bool visible(const Problem& problem, int64_t query, int64_t key) {
+  return visible(problem, own_keys(problem, query), query, key);
+}
+
+// What turns a stored element into the real one.
+template <typename T>
+__device__ double factor_of(const attnbench_scale& scale, int64_t sequence, int64_t kv_head) {
+  return std::is_same_v<T, E4m3> ? scale_of(scale, sequence, kv_head) : 1;
 }
 
 __device__ double score_of(const Problem& problem, double product) {
@@ -112,8 +132,8 @@ struct RowTotals {
 };
 
 // Each lane gets the dot product of `fixed` with its own `partner`, or 0 for a null one.
-template <typename T>
-__device__ double dot(const T* fixed, const T* partner, int64_t length) {
+template <typename Fixed, typename T>
+__device__ double dot(const Fixed* fixed, const T* partner, int64_t length) {
   const int lane = threadIdx.x % 32;
   double own = 0;
   for (uint32_t left = __ballot_sync(kWarp, partner != nullptr); left != 0; left &= left - 1) {
@@ -145,8 +165,8 @@ __device__ void accumulate(double* out, int64_t length, double weight, const T* 
   }
 }
 
-// A block a query, a thread a key.
-template <typename T>
+// A block a query, a thread a key. K and V have elements of type Kv.
+template <typename T, typename Kv>
 __global__ void __launch_bounds__(kThreads, 1)
     query_kernel(Problem problem, Dropout dropout, Rounding rounding, const RowId* rows,
                  QueryResults results) {
@@ -154,19 +174,28 @@ __global__ void __launch_bounds__(kThreads, 1)
   const int64_t length = problem.q.head_dim;
   const int64_t v_length = problem.v.head_dim;
   const int64_t kv_head = at.head / (problem.q.heads / problem.k.heads);
+  const OwnKeys own = own_keys(problem, at.token);
+  const int64_t sequence = at.batch * larger<int64_t>(problem.sequences, 1) + own.sequence;
+  const double qk_factor =
+      factor_of<T>(problem.q_scale, sequence, kv_head) * factor_of<Kv>(problem.k_scale, sequence, kv_head);
+  const double v_factor = factor_of<Kv>(problem.v_scale, sequence, kv_head);
   const T* q = row<T>(problem.q, at.batch, at.head, at.token);
   const auto for_each_key = [&](auto visit) {
-    for (int64_t first = 0; first < problem.k.tokens; first += kThreads) {
+    for (int64_t first = own.keys.begin; first < own.keys.end; first += kThreads) {
       const int64_t key = first + threadIdx.x;
-      const bool seen = visible(problem, at.token, key);
-      const T* k = seen ? row<T>(problem.k, at.batch, kv_head, key) : nullptr;
-      const T* v = seen ? row<T>(problem.v, at.batch, kv_head, key) : nullptr;
-      visit(k, v, score_of(problem, dot(q, k, length)), dropout_factor(problem, dropout, at, key));
+      const bool seen = visible(problem, own, at.token, key);
+      RowId place{at.batch, kv_head, key};
+      if (seen && problem.page_size > 0)
+        place = paged_row(problem.page_table, problem.page_size, {sequence, kv_head, key - own.keys.begin});
+      const Kv* k = seen ? row<Kv>(problem.k, place.batch, kv_head, place.token) : nullptr;
+      const Kv* v = seen ? row<Kv>(problem.v, place.batch, kv_head, place.token) : nullptr;
+      visit(k, v, score_of(problem, qk_factor * dot(q, k, length)),
+            dropout_factor(problem, dropout, at, key));
     }
   };
 
   RowTotals totals;
-  for_each_key([&](const T* k, const T*, double score, double) {
+  for_each_key([&](const Kv* k, const Kv*, double score, double) {
     if (k != nullptr) totals.add({rounding.dot(score), 1, 0});
   });
   __shared__ double by_thread[kThreads][2];
@@ -179,9 +208,9 @@ __global__ void __launch_bounds__(kThreads, 1)
   totals.add_sink(problem, at.head);
 
   double* o = results.o + blockIdx.x * v_length;
-  for_each_key([&](const T*, const T* v, double score, double factor) {
-    accumulate(o, v_length, factor * rounding.stored(exp(rounding.dot(score) - totals.top)) / totals.weight,
-               v);
+  for_each_key([&](const Kv*, const Kv* v, double score, double factor) {
+    const double weight = rounding.weight(exp(rounding.dot(score) - totals.top)) / totals.weight;
+    accumulate(o, v_length, v_factor * factor * weight, v);
   });
   if (results.d_q == nullptr && results.totals == nullptr) return;
 
@@ -196,7 +225,7 @@ __global__ void __launch_bounds__(kThreads, 1)
     results.totals[2 * blockIdx.x + 1] = mean_dp;
   }
   if (results.d_q == nullptr) return;
-  for_each_key([&](const T* k, const T* v, double score, double factor) {
+  for_each_key([&](const Kv* k, const Kv* v, double score, double factor) {
     const double dp = factor * rounding.dot(dot(d_o, v, v_length));
     const double ds =
         rounding.stored(slope_at(problem, score) * exp(rounding.dot_again(score) - log_sum) * (dp - mean_dp));
@@ -331,10 +360,18 @@ cudaError_t reference_query_rows(const Problem& problem, const Rounding& roundin
   if (count == 0) return cudaSuccess;
   clear(results.o, count, problem.v, stream);
   clear(results.d_q, count, problem.q, stream);
-  return launch_on_operands(problem, rounding, [&]<typename T>(T) {
-    query_kernel<T>
+  const auto launch = [&]<typename T, typename Kv>(T, Kv) {
+    query_kernel<T, Kv>
         <<<count, kThreads, 0, stream>>>(with_scale(problem), dropout_of(problem), rounding, rows, results);
-  });
+  };
+  if (!is_quantised(problem))
+    return launch_on_operands(problem, rounding, [&](auto element) { launch(element, element); });
+  if (problem.dtype == Dtype::kE4m3) {
+    launch(E4m3{}, E4m3{});
+  } else {
+    with_widened_type(problem.dtype, [&](auto element) { launch(element, E4m3{}); });
+  }
+  return cudaGetLastError();
 }
 
 cudaError_t reference_totals(const Problem& problem, int64_t batch, int64_t kv_head, double* totals,

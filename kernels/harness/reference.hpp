@@ -1,5 +1,5 @@
 // Attention in fp64 on sampled rows, in memory linear in seq. Shares no code with the kernels it judges,
-// but for the definition of the dropout mask.
+// but for the definition of the dropout mask. Only O can be had for paged caches and for e4m3.
 // Every pointer is device memory, and every call only enqueues.
 #pragma once
 

@@ -73,7 +73,7 @@ struct RowShare {
   int64_t offset;
   int length;  // with the padding; 0 past the last row
   Range seen;
-  int origin = 0;  // the packed token of the matrix's first row and column
+  int origin = 0;  // the packed token of the matrix's first column
   int token;
   int64_t head_index = 0;
 
@@ -84,22 +84,27 @@ struct RowShare {
     offset = row * shape.row_stride;
     length = exists ? static_cast<int>(shape.row_stride) : 0;
     token = static_cast<int>(row % shape.per_matrix);
-    Range sequence{0, pattern.band.columns};
+    Range keys{0, pattern.band.columns};
+    int band_row = token;  // the row of the whole batch's band that has this one's diagonal
     if constexpr (kPatterned) {
       head_index = row / shape.per_matrix;
-      if (pattern.segments.packed()) {
+      const Segments& segments = pattern.segments;
+      if (segments.packed()) {
         const int64_t entry = head_index / shape.heads;
-        const int32_t* starts = pattern.segments.row_starts + entry % pattern.segments.sequences;
-        sequence = {starts[0], starts[1]};
-        head_index = entry / pattern.segments.sequences * shape.heads + head_index % shape.heads;
-        origin = sequence.begin;
-        token += origin;
-        if (token >= sequence.end) sequence = {0, 0};
+        const int64_t sequence = entry % segments.sequences;
+        const Range queries{segments.row_starts[sequence], segments.row_starts[sequence + 1]};
+        keys = {segments.column_starts[sequence], segments.column_starts[sequence + 1]};
+        head_index = entry / segments.sequences * shape.heads + head_index % shape.heads;
+        origin = keys.begin;
+        token += queries.begin;
+        const int ahead = segments.top_left ? keys.begin - queries.begin : keys.end - queries.end;
+        band_row = token + ahead - static_cast<int>(options.diagonal);
+        if (token >= queries.end) keys = {0, 0};
       }
     }
-    seen = exists ? pattern.band.seen_by(token).within(sequence).shifted(-origin) : Range{0, 0};
+    seen = exists ? pattern.band.seen_by(band_row).within(keys).shifted(-origin) : Range{0, 0};
     if (kPatterned && options.chunk != 0) {
-      const KeyRange own = chunk_around(token - origin + options.diagonal, options.chunk);
+      const KeyRange own = chunk_around(band_row - origin + options.diagonal, options.chunk);
       seen =
           seen.within({static_cast<int>(own.begin), static_cast<int>(smaller<int64_t>(own.end, seen.end))});
     }
@@ -308,7 +313,7 @@ template <typename Launch>
 cudaError_t launch_over_rows(const Problem& problem, const ScoreRows& shape, Launch launch) {
   if (problem.seq > kMaxLength || problem.seq_kv > kMaxLength) return cudaErrorInvalidValue;
   const Options options(problem);
-  with_storage_type(problem.dtype, [&]<typename T>(T element) {
+  with_storage_type(info_of(problem.dtype).output, [&]<typename T>(T element) {
     const auto launch_as = [&]<typename F>(F form) {
       constexpr int64_t kRowsAGrid = int64_t{1} << 30;
       const int64_t rows = shape.count;

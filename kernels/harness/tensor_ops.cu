@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "common/element.cuh"
 #include "common/grid_loop.cuh"
+#include "harness/elements.cuh"
 
 namespace attnbench::kernels {
 namespace {
@@ -67,6 +67,19 @@ __global__ void channels_kernel(TensorView view, int64_t first_channel, TensorVi
                       row.token % source.tokens);
     row_of<T>(view.tensor, row.batch, row.head, row.token)[(first_channel + channel) % view.head_dim] =
         T(from[channel]);
+  }
+}
+
+// A warp takes a row at a time.
+template <typename T>
+__global__ void tails_kernel(TensorView view, const int32_t* used) {
+  for (int64_t row = grid_thread() / kWarpThreads; row < row_count(view);
+       row += grid_threads() / kWarpThreads) {
+    const RowId at = row_at(view, row);
+    if (at.token < used[at.batch]) continue;
+    auto* bytes = reinterpret_cast<uint8_t*>(numbered_row<T>(view, row));
+    for (size_t i = threadIdx.x % kWarpThreads; i < view.head_dim * sizeof(T); i += kWarpThreads)
+      bytes[i] = 0xFF;
   }
 }
 
@@ -137,7 +150,7 @@ __global__ void rows_kernel(TensorView view, const RowId* rows, int64_t count, V
 template <typename Value>
 cudaError_t copy_rows(const TensorView& view, const RowId* rows, int64_t count, Value* values,
                       cudaStream_t stream) {
-  with_storage_type(view.dtype, [&]<typename T>(T) {
+  with_element_type(view.dtype, [&]<typename T>(T) {
     rows_kernel<T>
         <<<loop_blocks(count * view.head_dim), kLoopThreads, 0, stream>>>(view, rows, count, values);
   });
@@ -167,7 +180,7 @@ int row_blocks(const TensorView& view) {
 
 cudaError_t fill_normal(const TensorView& view, uint64_t seed, float mean, float deviation,
                         cudaStream_t stream) {
-  with_storage_type(view.dtype, [&]<typename T>(T) {
+  with_element_type(view.dtype, [&]<typename T>(T) {
     fill_kernel<T><<<row_blocks(view), kLoopThreads, 0, stream>>>(view, mix(seed), mean, deviation);
   });
   return cudaGetLastError();
@@ -175,9 +188,16 @@ cudaError_t fill_normal(const TensorView& view, uint64_t seed, float mean, float
 
 cudaError_t fill_channels(const TensorView& view, int64_t first_channel, const TensorView& source,
                           const int32_t* head_map, cudaStream_t stream) {
-  with_storage_type(view.dtype, [&]<typename T>(T) {
+  with_element_type(view.dtype, [&]<typename T>(T) {
     channels_kernel<T><<<loop_blocks(row_count(view) * source.head_dim), kLoopThreads, 0, stream>>>(
         view, first_channel, source, head_map);
+  });
+  return cudaGetLastError();
+}
+
+cudaError_t poison_tails(const TensorView& view, const int32_t* used, cudaStream_t stream) {
+  with_element_type(view.dtype, [&]<typename T>(T) {
+    tails_kernel<T><<<row_blocks(view), kLoopThreads, 0, stream>>>(view, used);
   });
   return cudaGetLastError();
 }
@@ -194,7 +214,7 @@ cudaError_t scatter_rows(const TensorView& view, const RowId* rows, int64_t coun
 
 cudaError_t find_non_finite(const TensorView& view, uint64_t* index, cudaStream_t stream) {
   if (const cudaError_t status = cudaMemsetAsync(index, 0xFF, sizeof(*index), stream)) return status;
-  with_storage_type(view.dtype, [&]<typename T>(T) {
+  with_element_type(view.dtype, [&]<typename T>(T) {
     non_finite_kernel<T>
         <<<row_blocks(view), kLoopThreads, 0, stream>>>(view, reinterpret_cast<unsigned long long*>(index));
   });
@@ -202,7 +222,7 @@ cudaError_t find_non_finite(const TensorView& view, uint64_t* index, cudaStream_
 }
 
 cudaError_t farthest_in_rows(const TensorView& view, float centre, float* values, cudaStream_t stream) {
-  with_storage_type(view.dtype, [&]<typename T>(T) {
+  with_element_type(view.dtype, [&]<typename T>(T) {
     farthest_kernel<T><<<row_blocks(view), kLoopThreads, 0, stream>>>(view, centre, values);
   });
   return cudaGetLastError();

@@ -1,4 +1,5 @@
 // Filling and inspecting device tensors. Every pointer is device memory, and every call only enqueues.
+// In e4m3 the values are the stored ones, without a scale.
 #pragma once
 
 #include <cuda_runtime_api.h>
@@ -20,6 +21,9 @@ cudaError_t fill_normal(const TensorView& view, uint64_t seed, float mean, float
 cudaError_t fill_channels(const TensorView& view, int64_t first_channel, const TensorView& source,
                           const int32_t* head_map, cudaStream_t stream);
 
+// Sets every byte of batch entry b's tokens from used[b] on to 0xFF.
+cudaError_t poison_tails(const TensorView& view, const int32_t* used, cudaStream_t stream);
+
 // Copies `count` rows out of or into a dense [count, head_dim] array.
 cudaError_t gather_rows(const TensorView& view, const RowId* rows, int64_t count, float* values,
                         cudaStream_t stream);
@@ -33,7 +37,7 @@ cudaError_t find_non_finite(const TensorView& view, uint64_t* index, cudaStream_
 cudaError_t farthest_in_rows(const TensorView& view, float centre, float* values, cudaStream_t stream);
 
 // For each channel, the sum of a * b and then that of its square, over the tokens of `group` neighbouring
-// heads: dense [batch, heads / group, head_dim, 2]. The tensors have one shape and dtype.
+// heads: dense [batch, heads / group, head_dim, 2]. The tensors have one shape, and one dtype of outputs.
 cudaError_t sum_products(const TensorView& a, const TensorView& b, int64_t group, double* sums,
                          cudaStream_t stream);
 

@@ -19,7 +19,7 @@ ATTNBENCH_HOST_DEVICE RowId paged_row(const PageTable& table, int64_t page_size,
 
 // The row of K and V that holds a key, paged or not. A paged problem must not be packed.
 ATTNBENCH_HOST_DEVICE RowId key_row(const Problem& problem, const RowId& key) {
-  return is_paged(problem) ? paged_row(problem.page_table, problem.page_size, key) : key;
+  return problem.page_size > 0 ? paged_row(problem.page_table, problem.page_size, key) : key;
 }
 
 // One of a problem's tensors as a list of sequences, whether it is dense, packed or paged. In the rows that

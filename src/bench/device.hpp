@@ -125,6 +125,8 @@ class Device {
   virtual std::optional<uint64_t> find_non_finite(const TensorView& view) = 0;
   virtual std::vector<float> farthest_in_rows(const TensorView& view, float centre) = 0;
   virtual std::vector<ProductSums> sum_products(const TensorView& a, const TensorView& b, int64_t group) = 0;
+  // Whether reference_query_rows takes any packed problem whole, with its key lengths, pages and scales.
+  virtual bool reference_takes_batches() const { return false; }
   // These three take no kv_sequence_starts; bench/reference.hpp does.
   virtual QueryReference reference_query_rows(const Problem& problem, std::span<const RowId> rows,
                                               const Rounding& rounding) = 0;

@@ -154,6 +154,10 @@ void Gpu::fill_channels(const TensorView& view, int64_t first_channel, const Ten
   check(kernels::fill_channels(view, first_channel, source, head_map, stream()), "filling a tensor");
 }
 
+void Gpu::poison_tails(const TensorView& view, const int32_t* used) {
+  check(kernels::poison_tails(view, used, stream()), "filling a tensor");
+}
+
 void Gpu::checksum(const void* data, size_t bytes, uint64_t* digest) {
   check(kernels::checksum(data, bytes, digest, stream()), "taking a checksum");
 }

@@ -65,6 +65,7 @@ class Gpu final : public Device {
   void fill_normal(const TensorView& view, uint64_t seed, float mean, float deviation) override;
   void fill_channels(const TensorView& view, int64_t first_channel, const TensorView& source,
                      const int32_t* head_map) override;
+  void poison_tails(const TensorView& view, const int32_t* used) override;
   void checksum(const void* data, size_t bytes, uint64_t* digest) override;
 
   void upload(void* data, const void* host, size_t bytes) override;
@@ -75,6 +76,7 @@ class Gpu final : public Device {
   std::optional<uint64_t> find_non_finite(const TensorView& view) override;
   std::vector<float> farthest_in_rows(const TensorView& view, float centre) override;
   std::vector<ProductSums> sum_products(const TensorView& a, const TensorView& b, int64_t group) override;
+  bool reference_takes_batches() const override { return true; }
   QueryReference reference_query_rows(const Problem& problem, std::span<const RowId> rows,
                                       const Rounding& rounding) override;
   KeyReference reference_key_rows(const Problem& problem, int64_t batch, int64_t kv_head,

@@ -82,12 +82,16 @@ class NaiveOperator final : public Operator {
 };
 
 Padding padding_for(cudaStream_t stream) {
-  const auto with = [&](auto kernel) {
-    return [stream, kernel](const TensorView& packed, const TensorView& padded, const int32_t* starts) {
-      check(kernel(packed, padded, starts, stream), "padding sequences");
-    };
+  const auto gather = [stream](const StoredRows& source, const TensorView& padded) {
+    check(kernels::gather_sequences(source, padded, stream), "padding sequences");
   };
-  return {.pad = with(kernels::pad_sequences), .unpad = with(kernels::unpad_sequences)};
+  const auto pad = [gather](const TensorView& packed, const TensorView& padded, const int32_t* starts) {
+    gather({.view = packed, .starts = starts, .sequences = padded.batch / packed.batch}, padded);
+  };
+  const auto unpad = [stream](const TensorView& packed, const TensorView& padded, const int32_t* starts) {
+    check(kernels::unpad_sequences(packed, padded, starts, stream), "unpadding sequences");
+  };
+  return {.pad = pad, .unpad = unpad, .gather = gather};
 }
 
 class Naive final : public Implementation {
