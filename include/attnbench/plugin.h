@@ -125,6 +125,10 @@ typedef struct attnbench_call {
 
   const attnbench_knob* knobs; /* read them with attnbench_knob_value */
   size_t knob_count;
+
+  /* For a plug-in with `collect`. Set by plan, if struct_bytes covers it: in this case the results go
+   * straight into the problem's tensors, so collect and deliver are not called. */
+  int64_t writes_in_place;
 } attnbench_call;
 
 /* The text of one of the plug-in's knobs in this call, or `otherwise` if the run does not set it. */

@@ -111,11 +111,15 @@ class PluginOperator final : public Operator {
 
   void forward() override { invoke(plugin_.forward, "forward"); }
   void backward() override { invoke(plugin_.backward, "backward"); }
-  void collect() override { invoke(plugin_.collect, "collect"); }
-  void deliver() override { invoke(plugin_.deliver, "deliver"); }
+  void collect() override {
+    if (owns_results()) invoke(plugin_.collect, "collect");
+  }
+  void deliver() override {
+    if (call_.writes_in_place == 0) invoke(plugin_.deliver, "deliver");
+  }
 
   size_t own_bytes() const override { return std::min(call_.own_bytes, kMaxBytes); }
-  bool owns_results() const override { return plugin_.collect != nullptr; }
+  bool owns_results() const override { return plugin_.collect != nullptr && call_.writes_in_place == 0; }
   std::string variant() const override { return text_of(call_.variant); }
 
  private:

@@ -1,4 +1,4 @@
-#include "plugins/cudnn/band.hpp"
+#include "plugins/cudnn/batch.hpp"
 
 #include <gtest/gtest.h>
 
@@ -48,6 +48,50 @@ TEST(CudnnBand, SquareCausalIsThePlainTopLeftMask) {
   const Band band = band_of({.seq = 512, .seq_kv = 512, .causal = true, .window = 512});
   EXPECT_EQ(band.right, 0);
   EXPECT_FALSE(band.left || band.bottom_right);
+}
+
+TEST(CudnnBatch, OneBandServesRequestsOfAnyLengths) {
+  std::mt19937 random(2);
+  const auto below = [&](int end) { return static_cast<int32_t>(random() % static_cast<unsigned>(end)); };
+  for (int trial = 0; trial < 2000; ++trial) {
+    const Attention problem{
+        .causal = below(2) == 1, .causal_align = static_cast<CausalAlign>(below(2)), .window = below(12)};
+    std::vector<int32_t> queries = {0};
+    std::vector<int32_t> keys = {0};
+    for (int request = 0; request < 3; ++request) {
+      const int32_t count = 1 + below(4);
+      queries.push_back(queries.back() + count);
+      keys.push_back(keys.back() + count + below(5));
+    }
+    const Sequences requests(queries, keys);
+    const Band band = packed_batch(problem, requests, true).band;
+    for (int64_t request = 0; request < requests.size(); ++request) {
+      const Attention own = alone(problem, requests[request]);
+      for (int64_t pair = 0; pair < own.seq * own.seq_kv; ++pair) {
+        ASSERT_EQ(band_shows(band, own, pair % own.seq, pair / own.seq),
+                  problem_shows(own, pair % own.seq, pair / own.seq))
+            << "trial " << trial;
+      }
+    }
+  }
+}
+
+TEST(CudnnBatch, DecodesNeedNoMaskAndInPagesNoOffsets) {
+  const std::vector<int32_t> queries = {0, 1, 2};
+  const std::vector<int32_t> keys = {0, 30, 100};
+  const Batch paged = packed_batch({.causal = true, .page_size = 16}, {queries, keys}, true);
+  EXPECT_FALSE(paged.band.right || paged.queries.is_ragged || paged.keys.is_ragged);
+  EXPECT_TRUE(paged.needs_lengths);
+  EXPECT_EQ(paged.keys.lengths, (std::vector{30, 70}));
+  const Batch contiguous = packed_batch({.causal = true}, {queries, keys}, true);
+  EXPECT_TRUE(contiguous.queries.is_ragged && contiguous.keys.is_ragged);
+}
+
+TEST(CudnnBatch, OnlyAPageTableKeepsEmptySequences) {
+  const std::vector<int32_t> starts = {0, 8, 8, 16};
+  EXPECT_FALSE(packed_batch({}, {starts, {}}, true).needs_lengths);
+  EXPECT_EQ(packed_batch({}, {starts, {}}, false).queries.lengths, (std::vector{8, 8}));
+  EXPECT_EQ(packed_batch({.page_size = 4}, {starts, {}}, true).queries.lengths, (std::vector{8, 0, 8}));
 }
 
 }  // namespace

@@ -124,6 +124,24 @@ TEST_F(PluginTest, WritingPastTheScratchIsWrongEvenBesideALargerScratch) {
               ElementsAre(IsOk(), HasOutcome("wrong", "scratch")));
 }
 
+TEST_F(PluginTest, ACaseThatIsWrittenInPlaceIsNotCollected) {
+  attnbench_plugin plugin = misbehaving;
+  add("correct", plugin);
+  const int64_t peak_bytes = harness.run_one(small_case(), "correct").timed()->peak_bytes;
+  plugin.collect = [](attnbench_call* /*call*/) { return ATTNBENCH_ERROR; };
+  add("collects", plugin);
+  EXPECT_THAT(harness.run_one(small_case(), "collects"), HasOutcome("crashed", "collect"));
+  plugin.user = &misbehaving;
+  plugin.plan = [](attnbench_call* call) {
+    call->writes_in_place = 1;
+    return static_cast<attnbench_plugin*>(call->user)->plan(call);
+  };
+  add("in-place", plugin);
+  const Row row = harness.run_one(small_case(), "in-place");
+  ASSERT_THAT(row, IsOk());
+  EXPECT_EQ(row.timed()->peak_bytes, peak_bytes);
+}
+
 TEST_F(PluginTest, ReleaseFollowsAPlanThatFails) {
   int releases = 0;
   attnbench_plugin plugin = misbehaving;

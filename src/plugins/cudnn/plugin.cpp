@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cstdio>
 
+#include "harness/naive.hpp"
 #include "plugins/cudnn/sdpa_graph.hpp"
 #include "problem/abi.hpp"
 
@@ -41,7 +42,11 @@ std::string variant_of(const Graphs& graphs, int32_t pass) {
 void plan(attnbench_call& call) {
   const Problem problem = from_abi(*call.problem);
   // PyTorch keeps this case from cuDNN too.
-  if (problem.seq_kv == 1 || problem.longest_sequence == 1) throw Declined("needs more than one key");
+  if (problem.seq_kv == 1 || problem.longest_kv_sequence == 1) throw Declined("needs more than one key");
+  const bool in_fp8 = problem.dtype == Dtype::kE4m3;
+  if (in_fp8 && has_backward(problem)) throw Declined("runs only the forward pass in e4m3");
+  call.writes_in_place = in_fp8 ? 0 : 1;
+  if (in_fp8) call.saved_bytes = static_cast<size_t>(problem.batch * problem.o.tensor.batch_stride);
   cudnnHandle_t handle = handle_on(call.stream);
   auto graphs = std::make_unique<Graphs>();
   graphs->forward = build_forward(handle, problem);
@@ -59,7 +64,8 @@ void prepare(attnbench_call& call) {
   const Graphs& graphs = graphs_of(call);
   graphs.forward->tune(call.saved, call.scratch);  // which leaves O and the statistics for the backward pass
   if (graphs.backward) graphs.backward->tune(call.saved, call.scratch);
-  variant_of(graphs, call.problem->pass).copy(call.variant, sizeof(call.variant) - 1);
+  const std::string suffix = call.writes_in_place != 0 ? "" : "-e4m3-output";
+  (variant_of(graphs, call.problem->pass) + suffix).copy(call.variant, sizeof(call.variant) - 1);
 }
 
 void forward(attnbench_call& call) {
@@ -68,6 +74,17 @@ void forward(attnbench_call& call) {
 
 void backward(attnbench_call& call) {
   graphs_of(call).backward->enqueue(call.saved, call.scratch);
+}
+
+// Before Blackwell, cuDNN's FP8 kernel writes O only in e4m3. Widening it is no part of its time.
+void collect(attnbench_call& call) {
+  const Problem problem = from_abi(*call.problem);
+  StoredRows written{.view = problem.o, .scales = {.data = problem.v_scale.data}};
+  written.view.dtype = Dtype::kE4m3;
+  written.view.tensor.data = call.saved;
+  const cudaError_t status =
+      kernels::gather_sequences(written, problem.o, static_cast<cudaStream_t>(call.stream));
+  if (status != cudaSuccess) throw std::runtime_error(cudaGetErrorString(status));
 }
 
 void release(attnbench_call& call) {
@@ -107,13 +124,17 @@ const attnbench_plugin* attnbench_get_plugin() {
                   ATTNBENCH_FEATURE_TOP_LEFT | ATTNBENCH_FEATURE_GROUPED_HEADS | ATTNBENCH_FEATURE_STRIDES |
                   ATTNBENCH_FEATURE_DETERMINISTIC | ATTNBENCH_FEATURE_LENGTHS |
                   ATTNBENCH_FEATURE_OWN_DROPOUT | ATTNBENCH_FEATURE_SCALE | ATTNBENCH_FEATURE_V_HEAD_DIM |
-                  ATTNBENCH_FEATURE_SOFTCAP | ATTNBENCH_FEATURE_SINKS,
+                  ATTNBENCH_FEATURE_SOFTCAP | ATTNBENCH_FEATURE_SINKS | ATTNBENCH_FEATURE_KV_LENGTHS |
+                  ATTNBENCH_FEATURE_PAGES | ATTNBENCH_FEATURE_MLA | ATTNBENCH_FEATURE_E4M3 |
+                  ATTNBENCH_FEATURE_SCALAR_SCALES,
       .name = "cudnn",
       .version = version.c_str(),
       .plan = cudnn::guarded<cudnn::plan>,
       .prepare = cudnn::guarded<cudnn::prepare>,
       .forward = cudnn::guarded<cudnn::forward>,
       .backward = cudnn::guarded<cudnn::backward>,
-      .release = cudnn::guarded<cudnn::release>};
+      .collect = cudnn::guarded<cudnn::collect>,
+      .release = cudnn::guarded<cudnn::release>,
+      .deliver = cudnn::guarded<cudnn::collect>};
   return &plugin;
 }

@@ -3,12 +3,14 @@
 #include <cudnn_frontend.h>
 
 #include <algorithm>
+#include <bit>
 #include <future>
 #include <limits>
+#include <numeric>
 #include <unordered_map>
 #include <vector>
 
-#include "plugins/cudnn/band.hpp"
+#include "plugins/cudnn/batch.hpp"
 
 namespace attnbench::cudnn {
 namespace {
@@ -16,9 +18,10 @@ namespace {
 namespace fe = cudnn_frontend;
 using Tensor = std::shared_ptr<fe::graph::Tensor_attributes>;
 
-constexpr int64_t kStatisticsId = 1;     // the tensors' ids follow it
+constexpr int64_t kSavedId = 1;          // the other tensors' ids follow it
 constexpr int64_t kTokenMultiple = 128;  // cuDNN's backward kernels write whole tiles of their workspace
 constexpr int kTuningRounds = 4;         // the first one also loads the kernels
+constexpr float kWeightScale = 256;      // the largest power of two that leaves a weight of 1 within e4m3
 
 using DeviceMemory = std::unique_ptr<void, cudaError_t (*)(void*)>;
 using Event = std::unique_ptr<CUevent_st, cudaError_t (*)(cudaEvent_t)>;
@@ -42,6 +45,7 @@ void check(cudaError_t status) {
 
 static_assert(info_of(Dtype::kF16).codes.cudnn == CUDNN_DATA_HALF);
 static_assert(info_of(Dtype::kBf16).codes.cudnn == CUDNN_DATA_BFLOAT16);
+static_assert(info_of(Dtype::kE4m3).codes.cudnn == CUDNN_DATA_FP8_E4M3);
 
 fe::DataType_t data_type_of(Dtype dtype) {
   return cudnn_frontend::detail::convert_from_cudnn_type(
@@ -96,16 +100,30 @@ class ColdTimer {
   Event stop_ = make_event();
 };
 
-// Where the packed sequences start, with the total at the end and without the empty ones. Empty unless
-// packed.
-std::vector<int32_t> sequence_starts(const Problem& problem) {
-  if (!is_packed(problem)) return {};
-  if (problem.layout != Layout::kBshd) throw Declined("takes packed sequences only in bshd");
-  std::vector<int32_t> starts(problem.sequences + 1);
-  check(cudaMemcpy(starts.data(), problem.sequence_starts, starts.size() * sizeof(int32_t),
-                   cudaMemcpyDeviceToHost));
-  starts.erase(std::unique(starts.begin(), starts.end()), starts.end());
-  return starts;
+// Empty for a null pointer.
+std::vector<int32_t> download_starts(const int32_t* starts, int64_t sequences) {
+  if (starts == nullptr) return {};
+  std::vector<int32_t> copy(sequences + 1);
+  check(cudaMemcpy(copy.data(), starts, copy.size() * sizeof(int32_t), cudaMemcpyDeviceToHost));
+  return copy;
+}
+
+Batch batch_of(const Problem& problem) {
+  if (!is_packed(problem)) return dense_batch(problem);
+  const std::vector<int32_t> queries = download_starts(problem.sequence_starts, problem.sequences);
+  const std::vector<int32_t> keys = download_starts(problem.kv_sequence_starts, problem.sequences);
+  // A server knows that a step only decodes; a training run cannot count on equal lengths.
+  const bool serves = is_paged(problem) || !keys.empty();
+  Batch batch = packed_batch(problem, Sequences(queries, keys), serves);
+  if (batch.queries.is_ragged && problem.layout != Layout::kBshd)
+    throw Declined("takes packed sequences only in bshd");
+  return batch;
+}
+
+// In whole tiles.
+int64_t total_tokens(const Side& side) {
+  const int64_t tokens = std::accumulate(side.lengths.begin(), side.lengths.end(), int64_t{0});
+  return (tokens + kTokenMultiple - 1) / kTokenMultiple * kTokenMultiple;
 }
 
 fe::DiagonalAlignment_t alignment_of(const Band& band) {
@@ -114,11 +132,10 @@ fe::DiagonalAlignment_t alignment_of(const Band& band) {
 
 // The forward and backward attributes have the same setters but no common base.
 template <typename Attributes>
-Attributes scaled_and_masked(const Problem& problem) {
+Attributes scaled_and_masked(const Problem& problem, const Band& band) {
   Attributes attributes;
   attributes.set_name("attention").set_attn_scale(static_cast<float>(problem.softmax_scale()));
   if (problem.softcap != 0) return attributes;  // a score modifier must apply the band itself
-  const Band band = band_of(problem);
   attributes.set_diagonal_alignment(alignment_of(band));
   if (band.left) attributes.set_diagonal_band_left_bound(static_cast<int>(*band.left));
   if (band.right) attributes.set_diagonal_band_right_bound(static_cast<int>(*band.right));
@@ -128,11 +145,10 @@ Attributes scaled_and_masked(const Problem& problem) {
 class Graph final : public SdpaGraph {
  public:
   Graph(cudnnHandle_t handle, const Problem& problem)
-      : handle_(handle), problem_(problem), starts_(sequence_starts(problem)) {
-    if (!starts_.empty()) {  // cuDNN sees a padded batch, and finds each entry by an offset
-      problem_.batch = std::ssize(starts_) - 1;
-      problem_.seq = problem_.seq_kv = problem.longest_sequence;
-    }
+      : handle_(handle), problem_(problem), batch_(batch_of(problem)) {
+    problem_.batch = batch_.size();
+    problem_.seq = batch_.queries.longest;
+    problem_.seq_kv = batch_.keys.longest;
     graph_->set_io_data_type(data_type_of(problem.dtype))
         .set_intermediate_data_type(fe::DataType_t::FLOAT)
         .set_compute_data_type(fe::DataType_t::FLOAT);
@@ -140,20 +156,26 @@ class Graph final : public SdpaGraph {
 
   void build_forward() {
     const bool training = has_backward(problem_);
-    auto attributes = scaled_and_masked<fe::graph::SDPA_attributes>(problem_);
+    auto attributes = scaled_and_masked<fe::graph::SDPA_attributes>(problem_, batch_.band);
     add_pattern(attributes);
     add_score_options(attributes);
     attributes.set_generate_stats(training);
-    const auto [o, statistics] =
-        graph_->sdpa(as_queries(input("q"), problem_.q), as_keys(input("k"), problem_.k),
-                     as_keys(input("v"), problem_.v), attributes);
-    as_queries(o, problem_.o)->set_output(true);
-    if (training) as_statistics(statistics)->set_output(true);
+    if (is_paged(problem_)) add_page_tables(attributes);
+    const Tensor q = as_queries(input("q"), problem_.q);
+    const Tensor k = as_keys(input("k"), problem_.k);
+    const Tensor v = as_keys(input("v"), problem_.v);
+    if (problem_.dtype == Dtype::kE4m3) {
+      add_fp8_attention(q, k, v, attributes);
+    } else {
+      const auto [o, statistics] = graph_->sdpa(q, k, v, attributes);
+      as_queries(o, problem_.o)->set_output(true);
+      if (training) as_statistics(statistics)->set_output(true);
+    }
     compile();
   }
 
   void build_backward() {
-    auto attributes = scaled_and_masked<fe::graph::SDPA_backward_attributes>(problem_);
+    auto attributes = scaled_and_masked<fe::graph::SDPA_backward_attributes>(problem_, batch_.band);
     add_pattern(attributes);
     add_score_options(attributes);
     if (problem_.sinks) {
@@ -166,9 +188,9 @@ class Graph final : public SdpaGraph {
         return softcap_.backward(std::move(graph), std::move(gradient), cap_);
       });
     attributes.set_deterministic_algorithm(problem_.deterministic);
-    if (!starts_.empty()) {  // or its workspace is sized, and zeroed, for the padded batch
-      const int64_t tokens = (starts_.back() + kTokenMultiple - 1) / kTokenMultiple * kTokenMultiple;
-      attributes.set_max_total_seq_len_q(tokens).set_max_total_seq_len_kv(tokens);
+    if (batch_.queries.is_ragged) {  // or its workspace is sized, and zeroed, for the padded batch
+      attributes.set_max_total_seq_len_q(total_tokens(batch_.queries))
+          .set_max_total_seq_len_kv(total_tokens(batch_.keys));
     }
     const auto [d_q, d_k, d_v] = graph_->sdpa_backward(
         as_queries(input("q"), problem_.q), as_keys(input("k"), problem_.k), as_keys(input("v"), problem_.v),
@@ -196,11 +218,9 @@ class Graph final : public SdpaGraph {
     return name;
   }
 
-  void enqueue(void* statistics, void* workspace) override {
-    check(execute(engines_.front(), statistics, workspace));
-  }
+  void enqueue(void* saved, void* workspace) override { check(execute(engines_.front(), saved, workspace)); }
 
-  void tune(void* statistics, void* workspace) override {
+  void tune(void* saved, void* workspace) override {
     if (engines_.size() > 1) {
       cudaStream_t stream = nullptr;
       cudnnGetStream(handle_, &stream);
@@ -208,41 +228,85 @@ class Graph final : public SdpaGraph {
       std::vector<float> best_ms(engines_.size(), std::numeric_limits<float>::infinity());
       for (int round = 0; round < kTuningRounds; ++round) {
         for (size_t i = 0; i < engines_.size(); ++i) {
-          const float ms = timer.time_ms([&] { return execute(engines_[i], statistics, workspace); });
+          const float ms = timer.time_ms([&] { return execute(engines_[i], saved, workspace); });
           best_ms[i] = std::min(best_ms[i], ms);
         }
       }
       std::swap(engines_.front(), engines_[std::ranges::min_element(best_ms) - best_ms.begin()]);
     }
-    enqueue(statistics, workspace);
+    enqueue(saved, workspace);
   }
 
  private:
-  fe::error_t execute(int64_t engine, void* statistics, void* workspace) {
-    if (has_backward(problem_)) addresses_[kStatisticsId] = statistics;
+  fe::error_t execute(int64_t engine, void* saved, void* workspace) {
+    if (has_backward(problem_) || problem_.dtype == Dtype::kE4m3) addresses_[kSavedId] = saved;
     return graph_->execute_plan_at_index(handle_, addresses_, workspace, engine);
   }
 
   Tensor input(const char* name) { return graph_->tensor(fe::graph::Tensor_attributes().set_name(name)); }
 
   int64_t id_for(void* address) {
-    const int64_t id = kStatisticsId + 1 + std::ssize(addresses_);
+    const int64_t id = kSavedId + 1 + std::ssize(addresses_);
     addresses_[id] = address;
     return id;
   }
 
-  template <typename Integer>
-  Tensor constant(const char* name, const std::vector<Integer>& values) {
+  template <typename Value>
+  Value* upload(const std::vector<Value>& values) {
     void* address = nullptr;
-    check(cudaMalloc(&address, values.size() * sizeof(Integer)));
+    check(cudaMalloc(&address, values.size() * sizeof(Value)));
     constants_.emplace_back(address, cudaFree);
-    check(cudaMemcpy(address, values.data(), values.size() * sizeof(Integer), cudaMemcpyHostToDevice));
-    Tensor node = input(name);
-    node->set_uid(id_for(address))
-        .set_data_type(sizeof(Integer) == sizeof(int32_t) ? fe::DataType_t::INT32 : fe::DataType_t::INT64)
-        .set_dim({std::ssize(values), 1, 1, 1})
+    check(cudaMemcpy(address, values.data(), values.size() * sizeof(Value), cudaMemcpyHostToDevice));
+    return static_cast<Value*>(address);
+  }
+
+  Tensor as_array(const Tensor& node, const void* address, fe::DataType_t type, int64_t count) {
+    node->set_uid(id_for(const_cast<void*>(address)))
+        .set_data_type(type)
+        .set_dim({count, 1, 1, 1})
         .set_stride({1, 1, 1, 1});
     return node;
+  }
+
+  template <typename Integer>
+  Tensor constant(const char* name, const std::vector<Integer>& values) {
+    const auto type = sizeof(Integer) == sizeof(int32_t) ? fe::DataType_t::INT32 : fe::DataType_t::INT64;
+    return as_array(input(name), upload(values), type, std::ssize(values));
+  }
+
+  // A null address stands for `otherwise`.
+  Tensor as_scalar(const Tensor& node, const float* address, float otherwise = 1) {
+    return as_array(node, address != nullptr ? address : upload<float>({otherwise}), fe::DataType_t::FLOAT,
+                    1);
+  }
+
+  // O goes to the saved memory, in e4m3. It keeps V's units, in which it cannot overflow.
+  void add_fp8_attention(const Tensor& q, const Tensor& k, const Tensor& v,
+                         const fe::graph::SDPA_attributes& attributes) {
+    const auto [o, statistics, largest_weight, largest_output] = graph_->sdpa_fp8(
+        q, k, v, as_scalar(input("descale_q"), problem_.q_scale.data),
+        as_scalar(input("descale_k"), problem_.k_scale.data), as_scalar(input("descale_v"), nullptr),
+        as_scalar(input("descale_s"), nullptr, 1 / kWeightScale),
+        as_scalar(input("scale_s"), nullptr, kWeightScale), as_scalar(input("scale_o"), nullptr), attributes);
+    lay_out(o, problem_.o, batch_.queries)->set_uid(kSavedId).set_output(true);
+    as_scalar(largest_weight, nullptr)->set_output(true);
+    as_scalar(largest_output, nullptr)->set_output(true);
+  }
+
+  void add_page_tables(fe::graph::SDPA_attributes& attributes) {
+    if (!std::has_single_bit(static_cast<uint64_t>(problem_.page_size)))
+      throw Declined("takes only pages whose size is a power of two");
+    const PageTable& table = problem_.page_table;
+    const auto as_table = [&](const char* name) {
+      Tensor node = as_array(input(name), table.entries, fe::DataType_t::INT32, problem_.batch);
+      node->set_dim({problem_.batch, 1, table.width, 1}).set_stride({table.stride, table.stride, 1, 1});
+      return node;
+    };
+    // The longest length that it is told of must end in the table's last page.
+    const int64_t longest = std::max(problem_.seq_kv, (table.width - 1) * problem_.page_size + 1);
+    attributes.set_paged_attention_k_table(as_table("k_table"))
+        .set_paged_attention_v_table(as_table("v_table"))
+        .set_paged_attention_max_seq_len_kv(static_cast<int>(longest));
   }
 
   template <typename Attributes>
@@ -252,12 +316,10 @@ class Graph final : public SdpaGraph {
                              constant<int64_t>("seed", {static_cast<int64_t>(problem_.dropout_seed)}),
                              constant<int64_t>("offset", {0}));
     }
-    if (starts_.empty()) return;
-    std::vector<int32_t> lengths;
-    for (size_t i = 1; i < starts_.size(); ++i) lengths.push_back(starts_[i] - starts_[i - 1]);
+    if (!batch_.needs_lengths) return;
     attributes.set_padding_mask(true)
-        .set_seq_len_q(constant("seq", lengths))
-        .set_seq_len_kv(constant("seq_kv", lengths));
+        .set_seq_len_q(constant("seq", batch_.queries.lengths))
+        .set_seq_len_kv(constant("seq_kv", batch_.keys.lengths));
   }
 
   template <typename Attributes>
@@ -265,7 +327,7 @@ class Graph final : public SdpaGraph {
     if (problem_.sinks) attributes.set_sink_token(as_sinks(input("sinks"), problem_.sink_logits));
     if (problem_.softcap == 0) return;
     cap_ = graph_->tensor(fe::graph::Tensor_attributes(static_cast<float>(problem_.softcap)));
-    const Band band = band_of(problem_);
+    const Band band = batch_.band;
     // cuDNN declines this itself where it knows of the band.
     if (problem_.seq > problem_.seq_kv && (band.left || band.bottom_right))
       throw Declined("needs a key for every query");
@@ -277,30 +339,40 @@ class Graph final : public SdpaGraph {
   }
 
   // In elements.
-  Tensor ragged_offsets(int64_t token_stride) {
-    if (starts_.back() * token_stride > std::numeric_limits<int32_t>::max()) {
-      throw Declined("takes packed tensors of under 2^31 elements");
+  Tensor ragged_offsets(const Side& side, int64_t token_stride) {
+    std::vector<int32_t> offsets = {0};
+    for (const int32_t length : side.lengths) {
+      const int64_t end = offsets.back() + length * token_stride;
+      if (end > std::numeric_limits<int32_t>::max())
+        throw Declined("takes packed tensors of under 2^31 elements");
+      offsets.push_back(static_cast<int32_t>(end));
     }
-    std::vector<int32_t> offsets = starts_;
-    for (int32_t& offset : offsets) offset *= static_cast<int32_t>(token_stride);
     return constant("offsets", offsets);
   }
 
-  Tensor bind(const Tensor& node, const TensorView& view, int64_t tokens) {
-    attnbench_tensor tensor = view.tensor;
-    if (!starts_.empty()) {
-      node->set_ragged_offset(ragged_offsets(tensor.token_stride));
-      tensor.batch_stride = tokens * tensor.token_stride;
-    }
-    node->set_uid(id_for(tensor.data))
-        .set_dim({problem_.batch, view.heads, tokens, view.head_dim})
-        .set_stride({tensor.batch_stride, tensor.head_stride, tensor.token_stride, 1});
+  Tensor lay_out(const Tensor& node, const TensorView& view, const Side& side) {
+    const attnbench_tensor& tensor = view.tensor;
+    if (side.is_ragged) node->set_ragged_offset(ragged_offsets(side, tensor.token_stride));
+    const int64_t batch_stride =
+        is_packed(problem_) ? side.longest * tensor.token_stride : tensor.batch_stride;
+    node->set_dim({problem_.batch, view.heads, side.longest, view.head_dim})
+        .set_stride({batch_stride, tensor.head_stride, tensor.token_stride, 1});
     return node;
   }
 
-  Tensor as_queries(const Tensor& node, const TensorView& view) { return bind(node, view, problem_.seq); }
+  Tensor as_queries(const Tensor& node, const TensorView& view) {
+    node->set_uid(id_for(view.tensor.data));
+    return lay_out(node, view, batch_.queries);
+  }
 
-  Tensor as_keys(const Tensor& node, const TensorView& view) { return bind(node, view, problem_.seq_kv); }
+  Tensor as_keys(const Tensor& node, const TensorView& view) {
+    const attnbench_tensor& tensor = view.tensor;
+    node->set_uid(id_for(tensor.data));
+    if (!is_paged(problem_)) return lay_out(node, view, batch_.keys);
+    node->set_dim({view.batch, view.heads, view.tokens, view.head_dim})
+        .set_stride({tensor.batch_stride, tensor.head_stride, tensor.token_stride, 1});
+    return node;
+  }
 
   Tensor as_sinks(const Tensor& node, const TensorView& view) {
     node->set_uid(id_for(view.tensor.data))
@@ -311,7 +383,7 @@ class Graph final : public SdpaGraph {
   }
 
   Tensor as_statistics(const Tensor& node) const {
-    node->set_uid(kStatisticsId)
+    node->set_uid(kSavedId)
         .set_data_type(fe::DataType_t::FLOAT)
         .set_dim({problem_.batch, problem_.heads, problem_.seq, 1})
         .set_stride({problem_.heads * problem_.seq, problem_.seq, 1, 1});
@@ -341,8 +413,8 @@ class Graph final : public SdpaGraph {
   }
 
   cudnnHandle_t handle_;
-  Problem problem_;
-  std::vector<int32_t> starts_;
+  Problem problem_;  // with the extents of batch_
+  Batch batch_;
   std::vector<DeviceMemory> constants_;
   std::shared_ptr<fe::graph::Graph> graph_ = std::make_shared<fe::graph::Graph>();
   fe::graph::attn::score_modifiers::Softcap softcap_;

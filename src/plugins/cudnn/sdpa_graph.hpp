@@ -25,11 +25,11 @@ class SdpaGraph {
   // Enough for any of its engines.
   virtual size_t workspace_bytes() const = 0;
   virtual std::string engine_name() const = 0;
-  // `statistics` is the dense [batch, heads, seq] log-sum-exp, with packed sequences padded to the longest.
-  // Inference leaves it alone.
-  virtual void enqueue(void* statistics, void* workspace) = 0;
+  // In training, `saved` is the dense [batch, heads, seq] log-sum-exp, with packed sequences padded to the
+  // longest. In e4m3 it receives O, with O's strides, in e4m3 and still to be multiplied by V's scale.
+  virtual void enqueue(void* saved, void* workspace) = 0;
   // Runs each engine a few times, which overwrites the outputs, and keeps the fastest.
-  virtual void tune(void* statistics, void* workspace) = 0;
+  virtual void tune(void* saved, void* workspace) = 0;
 };
 
 // Both compile every engine that cuDNN's heuristics offer, and throw Declined if there is none.

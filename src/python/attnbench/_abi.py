@@ -197,6 +197,7 @@ class Call(Structure):
         ("message", c_char * 4096),
         ("knobs", POINTER(Knob)),
         ("knob_count", c_size_t),
+        ("writes_in_place", c_int64),
     )
 
 
