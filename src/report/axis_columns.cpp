@@ -11,8 +11,8 @@ namespace attnbench {
 namespace {
 
 // A title has its own words for these, and gives any other axis as its name and value.
-constexpr auto kWordedAxes =
-    std::to_array<std::string_view>({"scope", "dtype", "causal", "causal_align", "window", "chunk", "pass"});
+constexpr auto kWordedAxes = std::to_array<std::string_view>(
+    {"scope", "dtype", "causal", "causal_align", "window", "chunk", "pass", "kv_dtype"});
 
 bool has_no_effect(const Axis& axis, const Case& problem) {
   if (axis.name == "deterministic") return !has_backward(problem);
@@ -33,11 +33,17 @@ std::string table_title(const Case& problem) {
     if (axis.is_title && !axis.is_implied(problem) && std::ranges::count(kWordedAxes, axis.name) == 0)
       extend_phrase(mask, axis_phrase(axis, problem));
   }
-  return fmt::format("{}{}, {}, {}", problem.scope == Scope::kLayer ? "layer, " : "",
-                     to_string(problem.dtype), mask, to_string(problem.pass));
+  return fmt::format("{}{}, {}, {}", problem.scope == Scope::kLayer ? "layer, " : "", dtype_words(problem),
+                     mask, to_string(problem.pass));
 }
 
 }  // namespace
+
+std::string dtype_words(const Attention& attention) {
+  std::string words(to_string(attention.dtype));
+  if (attention.quantised_kv) words += fmt::format(" with K and V in {}", to_string(attention.kv_dtype()));
+  return words;
+}
 
 std::string axis_phrase(const Axis& axis, const Case& problem) {
   if (axis.get(problem) == AxisValue(true)) return std::string(axis.name);

@@ -157,8 +157,8 @@ std::string diff_json(const Diff& diff) {
 std::string message_of(const RowPair& pair) {
   std::string message = verdict_words(pair);
   if (pair.change && pair.old_ms && pair.new_ms) {
-    message += fmt::format(": {} ms to {} ms, {} (95% interval {})", format_figure(*pair.old_ms, 4),
-                           format_figure(*pair.new_ms, 4), format_change(pair.change->value),
+    message += fmt::format(": {} to {}, {} (95% interval {})", format_time(*pair.old_ms, 4),
+                           format_time(*pair.new_ms, 4), format_change(pair.change->value),
                            interval_words(*pair.change));
   }
   if (const std::string details = comparison_details(pair); !details.empty()) message += "; " + details;

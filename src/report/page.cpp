@@ -120,7 +120,7 @@ std::string overview(const View& view, const std::string& title, bool with_best)
     for (const Section& section : best_sections(view)) html += write_html(section);
   }
   if (const auto models = model_time_table(view)) html += write_html(*models);
-  if (const auto means = mean_speedup_table(view)) html += write_html(*means);
+  for (const Section& means : mean_speedup_tables(view)) html += write_html(means);
   if (const auto findings = findings_table(view)) html += folded_beyond(kMostOpenSummaryRows, *findings);
   for (const Section& section : worst_case_sections(view)) html += write_html(section);
   return html;

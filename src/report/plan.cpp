@@ -20,7 +20,8 @@ namespace {
 constexpr std::int64_t kAssumedMemoryBytes = std::int64_t{80} << 30;
 
 Ceilings assumed_ceilings() {
-  return {.gemm_tflops = {{"f16", 785}, {"bf16", 785}, {"tf32", 400}, {"f32", 50}}, .copy_gbps = 3000};
+  return {.gemm_tflops = {{"f16", 785}, {"bf16", 785}, {"tf32", 400}, {"f32", 50}, {"e4m3", 1500}},
+          .copy_gbps = 3000};
 }
 
 // The implementations that one model describes.

@@ -66,8 +66,12 @@ Cell speedup_cell(const Figure& speedup) {
 }
 
 // An approximate kernel's speed means little without its error, and that little without the others'.
-bool shows_errors(const View& view) {
-  return !view.file->settings.tolerances.empty();
+bool shows_errors(const View& view, const Case& problem) {
+  return !view.file->settings.tolerances.empty() || is_quantised(problem);
+}
+
+Cell error_cell(double error, Tone tone = Tone::kPlain) {
+  return {fmt::format("{:.1e}", error), tone};
 }
 
 Cell untimed_cell(const Outcome& outcome, std::size_t span) {
@@ -81,9 +85,10 @@ Cell untimed_cell(const Outcome& outcome, std::size_t span) {
 
 // Which figures a table gives of each row.
 enum class Figures : std::uint8_t {
-  kSamples,        // the time, samples/s and memory
-  kFlops,          // the same with TFLOP/s
-  kBandwidth,      // the same with GB/s and their share of the copy ceiling
+  kSamples,    // the time, samples/s and memory
+  kFlops,      // the same with TFLOP/s
+  kBandwidth,  // the same with GB/s and their share of the copy ceiling
+  kBothRates,  // the same with both rates and their shares, for serving batches on either side of the ridge
   kOnlyBandwidth,  // for those cases of a table of another kind that are bound by memory
 };
 
@@ -97,25 +102,47 @@ std::vector<const CaseView*> memory_bound_cases(const View& view, const Table& t
 
 Figures figures_for(const View& view, const Table& table) {
   if (table.cases.front().planned.problem.scope == Scope::kLayer) return Figures::kSamples;
-  return memory_bound_cases(view, table).size() == table.cases.size() ? Figures::kBandwidth : Figures::kFlops;
+  const auto any = [&](auto holds) {
+    return std::ranges::any_of(table.cases, [&](const CaseView& c) { return holds(c.planned.problem); });
+  };
+  // With many heads, MLA decode is close to both ceilings at once.
+  const bool has_mla = any([](const Case& problem) { return problem.mla; });
+  if (!has_mla && memory_bound_cases(view, table).size() == table.cases.size()) return Figures::kBandwidth;
+  const bool serves =
+      has_mla || any([](const Case& problem) { return has_requests(problem) || is_paged(problem); });
+  const bool has_roof =
+      roof_for(view.file->environment.ceilings, table.cases.front().planned.problem.dtype).has_value();
+  return serves && has_roof ? Figures::kBothRates : Figures::kFlops;
 }
 
-std::vector<Column> figure_columns(const View& view, Figures figures) {
-  std::vector<Column> rates = {{"GB/s"}, {"of copy"}};
-  if (figures == Figures::kOnlyBandwidth) return rates;
-  if (figures != Figures::kBandwidth) rates = {{figures == Figures::kSamples ? "samples/s" : "TFLOP/s"}};
+std::vector<Column> rate_columns(Figures figures) {
+  if (figures == Figures::kSamples) return {{"samples/s"}};
+  if (figures == Figures::kFlops) return {{"TFLOP/s"}};
+  if (figures == Figures::kBothRates) return {{"TFLOP/s"}, {"of GEMM"}, {"GB/s"}, {"of copy"}};
+  return {{"GB/s"}, {"of copy"}};
+}
+
+// `problem` is any case of the table.
+std::vector<Column> figure_columns(const View& view, const Case& problem, Figures figures) {
+  if (figures == Figures::kOnlyBandwidth) return rate_columns(figures);
   std::vector<Column> columns = {{view.statistic == Statistic::kMin ? "min time" : "time"}, {"p10/p90"}};
-  append(columns, std::move(rates));
+  append(columns, rate_columns(figures));
   columns.push_back({"peak"});
-  if (shows_errors(view)) columns.push_back({"error"});
+  if (shows_errors(view, problem)) columns.push_back({"error"});
+  if (is_quantised(problem)) columns.push_back({"vs unquantised"});
   return columns;
 }
 
 Cells rate_cells(const View& view, const Row& row, double ms, Figures figures) {
   if (figures == Figures::kSamples) return {{format_figure(samples_per_second(row.problem, ms))}};
-  if (figures == Figures::kFlops) return {{format_figure(tflops(row.problem, ms))}};
-  const double gbps = modelled_gbps(row.problem, scores_of(row), ms);
-  return {{format_figure(gbps)}, {format_share(gbps / view.file->environment.ceilings.copy_gbps)}};
+  const Cell flops{format_figure(tflops(row.problem, ms))};
+  const std::optional<Roof> roof = roof_for(view.file->environment.ceilings, row.problem.dtype);
+  if (figures == Figures::kFlops || !roof) return {flops};
+  Cells cells;
+  if (figures == Figures::kBothRates) cells = {flops, {format_share(roof->gemm_share(row.problem, ms))}};
+  append(cells, {{format_figure(modelled_gbps(row.problem, scores_of(row), ms))},
+                 {format_share(roof->copy_share(row.problem, scores_of(row), ms))}});
+  return cells;
 }
 
 // In the unit of the time itself.
@@ -126,9 +153,9 @@ Cell spread_cell(const Figure& ms) {
           Tone::kFaint};
 }
 
-Cells figure_cells(const View& view, const Reading* reading, Figures figures) {
+Cells figure_cells(const View& view, const Case& problem, const Reading* reading, Figures figures) {
   if (reading == nullptr || !reading->ms) {
-    const std::size_t span = figure_columns(view, figures).size();
+    const std::size_t span = figure_columns(view, problem, figures).size();
     return {reading == nullptr ? Cell{"not run", Tone::kFaint, span}
                                : untimed_cell(reading->row->outcome, span)};
   }
@@ -139,9 +166,13 @@ Cells figure_cells(const View& view, const Reading* reading, Figures figures) {
                  spread_cell(*reading->ms)};
   append(cells, rate_cells(view, row, ms, figures));
   cells.push_back({format_size(static_cast<double>(row.timed()->peak_bytes))});
-  if (shows_errors(view)) {
-    cells.push_back({fmt::format("{:.1e}", row.timed()->rel_error),
-                     view.file->settings.tolerance_of(row.impl) ? Tone::kWarning : Tone::kPlain});
+  if (shows_errors(view, problem)) {
+    cells.push_back(error_cell(row.timed()->rel_error,
+                               view.file->settings.tolerance_of(row.impl) ? Tone::kWarning : Tone::kPlain));
+  }
+  if (is_quantised(problem)) {
+    const std::optional<double>& error = row.timed()->unquantised_error;
+    cells.push_back(error ? error_cell(*error) : Cell{"-", Tone::kFaint});
   }
   return cells;
 }
@@ -167,7 +198,7 @@ struct FigureTable {
 
   void fill_side_by_side(Section& section) const {
     for (const std::string& impl : view.impls) {
-      std::vector<Column> columns = figure_columns(view, figures);
+      std::vector<Column> columns = figure_columns(view, cases.front()->planned.problem, figures);
       if (has_speedups() && impl != view.baseline) columns.push_back({"speed-up p10/p90"});
       for (Column& column : columns) column.group = impl;
       append(section.columns, std::move(columns));
@@ -176,7 +207,7 @@ struct FigureTable {
       Cells& cells = section.rows.emplace_back(axes.cells(c->planned));
       for (const std::string& impl : view.impls) {
         const Reading* reading = c->find(impl);
-        append(cells, figure_cells(view, reading, figures));
+        append(cells, figure_cells(view, c->planned.problem, reading, figures));
         if (has_speedups() && impl != view.baseline) cells.push_back(speedup_or_dash(reading));
       }
     }
@@ -184,7 +215,7 @@ struct FigureTable {
 
   void fill_stacked(Section& section, bool with_variants) const {
     section.columns.push_back({"impl", Align::kLeft});
-    append(section.columns, figure_columns(view, figures));
+    append(section.columns, figure_columns(view, cases.front()->planned.problem, figures));
     if (has_speedups()) section.columns.push_back({"speed-up p10/p90"});
     if (with_variants) section.columns.push_back({"kernel", Align::kLeft});
     for (const CaseView* c : cases) {
@@ -193,7 +224,7 @@ struct FigureTable {
         // Naming each case once shows where it starts.
         if (&reading != c->readings.data()) cells.assign(cells.size(), {});
         cells.push_back({reading.row->impl});
-        append(cells, figure_cells(view, &reading, figures));
+        append(cells, figure_cells(view, c->planned.problem, &reading, figures));
         if (!has_speedups()) continue;
         cells.push_back(reading.row->impl == view.baseline ? Cell{"baseline", Tone::kFaint}
                                                            : speedup_or_dash(&reading));
@@ -231,7 +262,8 @@ Section result_table(const View& view, const Table& table, Arrangement arrangeme
 // Nothing if no case is bound by memory, or if the times already have their GB/s beside them.
 std::optional<Section> bandwidth_table(const View& view, const Table& table, const Section& times) {
   const std::vector<const CaseView*> cases = memory_bound_cases(view, table);
-  if (cases.empty() || figures_for(view, table) == Figures::kBandwidth) return std::nullopt;
+  const Figures shown = figures_for(view, table);
+  if (cases.empty() || shown == Figures::kBandwidth || shown == Figures::kBothRates) return std::nullopt;
   const AxisColumns axes(table.planned_cases());
   const auto arranged = [&](Arrangement arrangement) {
     Section section{.title = "Bound by memory: " + table.title};
@@ -280,6 +312,11 @@ Section result_legend(const View& view) {
     legend.notes.push_back(fmt::format(
         "GB/s counts the bytes that each implementation moves by the IO model. The copy ceiling is {} GB/s.",
         format_figure(ceilings.copy_gbps)));
+  }
+  if (any_reading(view, [](const Reading& r) { return is_quantised(r.row->problem); })) {
+    legend.notes.emplace_back(
+        "In FP8, error is the relative L2 error on the dequantised inputs; vs unquantised adds their "
+        "rounding.");
   }
   if (any_reading(view, has_caveat)) {
     legend.notes.emplace_back("! marks a time with a note under its table.");
@@ -353,7 +390,7 @@ Document run_document(const View& view, Format format, const Terminal& terminal)
     document.push_back({.title = "Failures", .notes = std::move(failures)});
   for (const Table& table : view.tables) append(document, table_sections(view, table, arrangement));
   if (auto models = model_time_table(view)) document.push_back(std::move(*models));
-  if (auto means = mean_speedup_table(view)) document.push_back(std::move(*means));
+  append(document, mean_speedup_tables(view));
   document.push_back(view.tables.empty() ? Section{} : result_legend(view));
   append(document.back().notes, coverage_notes(*view.file));
   append(document, worst_case_sections(view));

@@ -4,7 +4,6 @@
 #include <algorithm>
 #include <map>
 #include <set>
-#include <span>
 
 #include "report/axis_columns.hpp"
 #include "report/io_model.hpp"
@@ -49,13 +48,13 @@ std::string why_no_speedup(const View& view, const CaseView& c, const Reading* r
                      c.baseline != nullptr ? status_cell(c.baseline->outcome).text : "not run");
 }
 
-std::vector<Speedups> collect_speedups(const View& view, std::span<const Table> tables) {
+std::vector<Speedups> collect_speedups(const View& view, const std::vector<const Table*>& tables) {
   std::vector<Speedups> all;
   for (const std::string& impl : view.impls) {
     if (impl == view.baseline || !view.summarised.contains(impl)) continue;
     Speedups& own = all.emplace_back(Speedups{impl});
-    for (const Table& table : tables) {
-      for (const CaseView& c : table.cases) {
+    for (const Table* table : tables) {
+      for (const CaseView& c : table->cases) {
         const Reading* reading = c.find(impl);
         if (reading != nullptr && reading->speedup) {
           own.by_case[&c] = reading->speedup->value;
@@ -162,7 +161,7 @@ void add_stage_rows(Section& section, const Cells& case_cells, const Row& row) {
     cells.push_back({row.impl});
     if (&stage != row.timed()->stages.data()) cells.assign(cells.size(), {});
     append(cells, {{stage.name},
-                   {format_figure(stage.median_ms)},
+                   {format_time(stage.median_ms)},
                    {total_ms > 0 ? format_share(stage.median_ms / total_ms) : "-"}});
   }
 }
@@ -178,30 +177,17 @@ Cells roof_cells(const Reading& reading, const Roof& roof) {
           {format_share(roof.copy_share(problem, scores, ms))}};
 }
 
-}  // namespace
-
-std::optional<std::string> mean_speedup_note(const View& view, const Table& table) {
-  std::string phrase;
-  for (const Speedups& own : collect_speedups(view, {&table, 1})) {
-    if (own.by_case.empty()) continue;
-    const std::string cases =
-        own.missing.empty() ? "" : fmt::format(" ({} of {} cases)", own.by_case.size(), table.cases.size());
-    extend_phrase(phrase, fmt::format("{} {}{}", own.impl, fine_ratio(geometric_mean(own.values())), cases));
-  }
-  if (phrase.empty() || table.cases.size() == 1) return std::nullopt;
-  return "Geometric mean speed-up: " + phrase;
-}
-
-std::optional<Section> mean_speedup_table(const View& view) {
-  const std::vector<Speedups> all = collect_speedups(view, view.tables);
+std::optional<Section> mean_speedup_table(const View& view, const std::vector<const Table*>& tables,
+                                          const std::string& which) {
+  const std::vector<Speedups> all = collect_speedups(view, tables);
   std::size_t case_count = 0;
-  for (const Table& table : view.tables) case_count += table.cases.size();
+  for (const Table* table : tables) case_count += table->cases.size();
   if (case_count == 1 || std::ranges::all_of(all, [](const Speedups& own) { return own.by_case.empty(); }))
     return std::nullopt;
   const std::set<const CaseView*> shared = shared_cases(all);
   const bool has_gaps = std::ranges::any_of(all, [](const Speedups& own) { return !own.missing.empty(); });
 
-  Section section{.title = fmt::format("Speed-up over {}, all tables", view.baseline),
+  Section section{.title = fmt::format("Speed-up over {}, {}", view.baseline, which),
                   .columns = {{"impl", Align::kLeft}}};
   if (!shared.empty()) section.columns.push_back({"mean of " + format_count(shared.size(), "shared case")});
   append(section.columns, {{"geometric mean"}, {"lowest"}, {"highest"}, {"cases"}});
@@ -227,6 +213,37 @@ std::optional<Section> mean_speedup_table(const View& view) {
   }
   note_left_out_settings(section, view);
   return section;
+}
+
+}  // namespace
+
+std::optional<std::string> mean_speedup_note(const View& view, const Table& table) {
+  std::string phrase;
+  for (const Speedups& own : collect_speedups(view, {&table})) {
+    if (own.by_case.empty()) continue;
+    const std::string cases =
+        own.missing.empty() ? "" : fmt::format(" ({} of {} cases)", own.by_case.size(), table.cases.size());
+    extend_phrase(phrase, fmt::format("{} {}{}", own.impl, fine_ratio(geometric_mean(own.values())), cases));
+  }
+  if (phrase.empty() || table.cases.size() == 1) return std::nullopt;
+  return "Geometric mean speed-up: " + phrase;
+}
+
+Document mean_speedup_tables(const View& view) {
+  OrderedMap<std::string, std::vector<const Table*>> by_precision;
+  bool has_fp8 = false;
+  for (const Table& table : view.tables) {
+    const Case& problem = table.cases.front().planned.problem;
+    by_precision[is_quantised(problem) ? dtype_words(problem) : ""].push_back(&table);
+    has_fp8 = has_fp8 || is_quantised(problem);
+  }
+  Document document;
+  for (const auto& [words, tables] : by_precision) {
+    std::string which = "all tables";
+    if (has_fp8) which += words.empty() ? " without FP8" : " in " + words;
+    if (auto section = mean_speedup_table(view, tables, which)) document.push_back(std::move(*section));
+  }
+  return document;
 }
 
 std::vector<std::string> failure_notes(const View& view) {
@@ -312,7 +329,7 @@ std::optional<Section> findings_table(const View& view) {
 std::optional<Section> breakdown_table(const Table& table) {
   const AxisColumns axes(table.planned_cases());
   Section section{.title = "Stages, each timed alone: " + table.title, .columns = axes.columns()};
-  append(section.columns, {{"impl", Align::kLeft}, {"stage", Align::kLeft}, {"ms"}, {"share"}});
+  append(section.columns, {{"impl", Align::kLeft}, {"stage", Align::kLeft}, {"time"}, {"share"}});
   for (const CaseView& c : table.cases) {
     for (const Reading& reading : c.readings) {
       if (reading.ms) add_stage_rows(section, axes.cells(c.planned), *reading.row);

@@ -35,8 +35,9 @@ Cell status_cell(const Outcome& outcome);
 std::optional<std::string> mean_speedup_note(const View& view, const Table& table);
 
 // A table for the whole view, with each implementation's lowest and highest, the cases that its mean lacks,
-// and a mean over the cases that all share. Nothing for a single case.
-std::optional<Section> mean_speedup_table(const View& view);
+// and a mean over the cases that all share. Nothing for a single case. Each kind of FP8 has a table of its
+// own.
+Document mean_speedup_tables(const View& view);
 
 // A line for each implementation that was wrong, crashed or timed out, up to a few.
 std::vector<std::string> failure_notes(const View& view);

@@ -10,7 +10,7 @@ namespace attnbench {
 
 // What the card reached on a large GEMM and a large copy: the two roofs of the roofline.
 struct Ceilings {
-  std::map<std::string, double> gemm_tflops{};  // by dtype name: "f16", "bf16", "f32", "tf32"
+  std::map<std::string, double> gemm_tflops{};  // by the dtype's name
   double copy_gbps = 0;                         // bytes read plus bytes written, in 1e9 a second
 };
 

@@ -166,7 +166,9 @@ std::string ceiling_warning(const Row& row, const Environment& environment) {
     has_16_bits = has_16_bits || is_16_bits;
     if (is_16_bits || dtype == to_string(row.problem.dtype)) ceiling = std::max(ceiling, rate);
   }
-  if (!has_16_bits || ceiling <= 0) return {};
+  const bool lacks_its_own = row.problem.dtype == Dtype::kE4m3 &&
+                             !environment.ceilings.gemm_tflops.contains(std::string(to_string(Dtype::kE4m3)));
+  if (!has_16_bits || lacks_its_own || ceiling <= 0) return {};
   if (tflops(row.problem, median(row.timed()->samples_ms)) <= kMostOfCeiling * ceiling) return {};
   return fmt::format("implausible: over {} times the measured GEMM ceiling of {:.0f} TFLOP/s", kMostOfCeiling,
                      ceiling);

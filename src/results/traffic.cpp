@@ -14,13 +14,20 @@ double over_pass(const Case& problem, double forward, double backward) {
   return (problem.pass == Pass::kBwd ? 0 : forward) + (has_backward(problem) ? backward : 0);
 }
 
-double tensor_bytes(const Case& problem, std::int64_t heads, std::int64_t tokens, std::int64_t channels) {
-  return static_cast<double>(problem.batch * heads * tokens * channels * element_bytes(problem.dtype));
+double tensor_bytes(const Case& problem, Dtype dtype, std::int64_t rows, std::int64_t channels) {
+  return static_cast<double>(problem.batch * rows * channels * element_bytes(dtype));
 }
 
-// Of Q and O together, or of K and V.
-double pair_bytes(const Case& problem, std::int64_t heads, std::int64_t tokens) {
-  return tensor_bytes(problem, heads, tokens, problem.head_dim + problem.value_dim());
+double q_and_o_bytes(const Case& problem) {
+  const std::int64_t rows = problem.heads * problem.seq;
+  return tensor_bytes(problem, problem.dtype, rows, problem.head_dim) +
+         tensor_bytes(problem, info_of(problem.dtype).output, rows, problem.value_dim());
+}
+
+// Under MLA, V is a part of K.
+double k_and_v_bytes(const Case& problem, std::int64_t keys) {
+  return tensor_bytes(problem, problem.kv_dtype(), problem.kv_heads * keys,
+                      problem.head_dim + (problem.mla ? 0 : problem.value_dim()));
 }
 
 double score_bytes(const Case& problem, Scores scores) {
@@ -44,14 +51,24 @@ double traffic_around_attention(const Case& problem) {
   return over_pass(problem, forward, backward) * static_cast<double>(shape.element_bytes);
 }
 
-// What a materialised implementation adds for training: padded copies of Q, K, V and O, and under dropout
-// a second P.
+// What a materialised implementation copies before it can multiply: it pads packed sequences, gathers pages
+// and widens e4m3.
+double copied_bytes(const Case& problem) {
+  Case stored = padded(problem);
+  stored.dtype = info_of(problem.dtype).output;
+  stored.quantised_kv = false;
+  const bool is_padded = problem.pattern.sequences > 0;
+  const double keys =
+      is_padded || is_paged(problem) || is_quantised(problem) ? k_and_v_bytes(stored, stored.seq_kv) : 0;
+  if (is_padded) return keys + q_and_o_bytes(stored);
+  if (problem.dtype == stored.dtype) return keys;
+  return keys + tensor_bytes(stored, stored.dtype, stored.heads * stored.seq, stored.head_dim);
+}
+
+// What a materialised implementation holds besides its scores: those copies, and under dropout a second P.
 double extra_bytes(const Case& problem, Scores scores) {
   if (scores == Scores::kOnChip) return 0;
-  const Case stored = padded(problem);
-  const double copies =
-      pair_bytes(stored, problem.heads, stored.seq) + pair_bytes(stored, problem.kv_heads, stored.seq_kv);
-  return (problem.pattern.sequences > 0 ? (has_backward(problem) ? 2 : 1) * copies : 0) +
+  return (has_backward(problem) ? 2 : 1) * copied_bytes(problem) +
          (problem.dropout > 0 && has_backward(problem) ? score_bytes(problem, scores) : 0);
 }
 
@@ -66,13 +83,14 @@ std::int64_t keys_read(const Case& problem, Scores scores) {
 double score_bytes_per_head(const Case& problem) {
   const Case stored = padded(problem);
   const int64_t sequences = stored.batch / problem.batch;
-  return static_cast<double>(sequences * stored.seq * stored.seq_kv * element_bytes(problem.dtype));
+  return static_cast<double>(sequences * stored.seq * stored.seq_kv *
+                             element_bytes(info_of(problem.dtype).output));
 }
 
 double modelled_traffic_bytes(const Case& problem, Scores scores) {
-  const double q_and_o = pair_bytes(problem, problem.heads, problem.seq);
-  const double k_and_v_read = pair_bytes(problem, problem.kv_heads, keys_read(problem, scores));
-  const double dk_and_dv = pair_bytes(problem, problem.kv_heads, problem.seq_kv);
+  const double q_and_o = q_and_o_bytes(problem);
+  const double k_and_v_read = k_and_v_bytes(problem, keys_read(problem, scores));
+  const double dk_and_dv = k_and_v_bytes(problem, problem.seq_kv);
   const double forward = q_and_o + k_and_v_read + kScoreTripsForward * score_bytes(problem, scores);
   // The second q_and_o is dQ and dO.
   const double backward =
@@ -94,10 +112,11 @@ double modelled_footprint_bytes(const Case& problem, Scores scores) {
     return static_cast<double>(shape.input_bytes() + shape.output_bytes()) +
            (has_backward(problem) ? 2 : 1) * score_bytes(problem, scores) + extra_bytes(problem, scores);
   }
-  const double dense = pair_bytes(problem, problem.heads, problem.seq) +
-                       pair_bytes(problem, problem.kv_heads, problem.seq_kv) + score_bytes(problem, scores);
-  const double v_gaps = static_cast<double>(problem.v_stride_mult - 1) *
-                        tensor_bytes(problem, problem.kv_heads, problem.seq_kv, problem.value_dim());
+  const double dense =
+      q_and_o_bytes(problem) + k_and_v_bytes(problem, problem.seq_kv) + score_bytes(problem, scores);
+  const double v_gaps =
+      static_cast<double>(problem.v_stride_mult - 1) *
+      tensor_bytes(problem, problem.kv_dtype(), problem.kv_heads * problem.seq_kv, problem.value_dim());
   const double mask_bytes =
       problem.mask == Label::kNone ? 0 : static_cast<double>(problem.seq * problem.seq_kv);
   // The backward pass holds a gradient for every tensor.
