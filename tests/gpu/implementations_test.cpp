@@ -30,17 +30,34 @@ nlohmann::json checked_rows(const std::string& flags) {
   return result.rows();
 }
 
-bool fits_fused(int64_t channels) {
-  return channels % 8 == 0 && channels <= 256;
+bool is_hopper() {
+  int major = 0;
+  cuda::check(cudaDeviceGetAttribute(&major, cudaDevAttrComputeCapabilityMajor, 0),
+              "reading the card's kind");
+  return major == 9;
+}
+
+// What the manual says that the fused kernels take.
+bool fits_fused(const Case& c, bool on_hopper) {
+  const int64_t step = is_quantised(c) ? 16 : 8;
+  if (c.head_dim % step != 0 || c.value_dim() % step != 0) return false;
+  const bool is_latent =
+      on_hopper && c.mla && c.head_dim == 576 && c.value_dim() == 512 && element_bytes(c.dtype) == 2;
+  if (std::max(c.head_dim, c.value_dim()) > 256 && !is_latent) return false;
+  if (!is_quantised(c)) return true;
+  if (!on_hopper || has_backward(c) || has_dropout(c) || c.mask != Label::kNone ||
+      c.block_mask != Label::kNone)
+    return false;
+  return c.quantised_kv || (!is_paged(c) && c.softcap == 0 && !c.sinks);
 }
 
 TEST_P(Implementations, PassTheEdgeCasesAndRandomShapes) {
   const nlohmann::json rows = checked_rows("--impls naive,fused,fused:sm80 --random 100 " + GetParam());
-  EXPECT_GT(rows.size(), 100U);
+  EXPECT_GT(rows.size(), 150U);
   for (const nlohmann::json& row : rows) {
     const Case c = case_from_json(row["case"]);
-    const bool may_decline = row["impl"] == "naive" ? has_requests(c) && c.seq != c.seq_kv
-                                                    : !fits_fused(c.head_dim) || !fits_fused(c.value_dim());
+    const bool may_decline = row["impl"] == "naive" ? is_quantised(c) && has_backward(c)
+                                                    : !fits_fused(c, row["impl"] == "fused" && is_hopper());
     const bool excused = row["known_limit"] == true || row["status"] == "oom";
     EXPECT_TRUE(row["status"] == "ok" || excused || (may_decline && row["status"] == "unsupported")) << row;
   }
@@ -53,9 +70,7 @@ class EveryKernel : public UnsanitizedGpuTest, public testing::WithParamInterfac
 
 TEST_P(EveryKernel, PassesItsSweep) {
   const KernelSweep sweep = kernel_sweeps().at(GetParam());
-  int major = 0;
-  ASSERT_EQ(cudaDeviceGetAttribute(&major, cudaDevAttrComputeCapabilityMajor, 0), cudaSuccess);
-  if (sweep.needs_hopper() && major != 9) return;
+  if (sweep.needs_hopper() && !is_hopper()) return;
   std::vector<std::string> impls;
   for (const std::string_view variant : sweep.variants)
     impls.push_back(fmt::format("fused{}{}", variant.empty() ? "" : ":", variant));
@@ -93,6 +108,50 @@ TEST_F(LargeCases, NaiveRunsTheOptionsOfModelsOnShortAndLongRows) {
       "bf16,f32 "
       "--pass fwd,fwd+bwd --v-head-dim 96 --softcap 0,30 --sinks both --chunk 0,4500");
   EXPECT_EQ(rows.size(), 48U);
+}
+
+constexpr std::string_view kServing =
+    " --heads 8 --kv-heads 2 --dtypes bf16 --requests q150_3q1s777_q70s333_q4s3001 ";
+
+TEST_F(LargeCases, NaivePadsRequestsInBothPasses) {
+  const nlohmann::json rows = expect_all_ok(fmt::format(
+      "--impls naive {} --pass fwd+bwd --causal-align bottom-right,top-left --window 0,100 --chunk 0,120",
+      kServing));
+  EXPECT_EQ(rows.size(), 8U);
+}
+
+TEST_F(LargeCases, PagesAndMlaRunInEveryBuiltInImplementation) {
+  const nlohmann::json rows = expect_all_ok(fmt::format(
+      "--impls naive,fused,fused:sm80 {} --page-size 0,1,48 --head-dim 192 --v-head-dim 128 --mla both",
+      kServing));
+  EXPECT_EQ(rows.size(), 18U);
+}
+
+TEST_F(LargeCases, MlaDecodesAtItsOwnSize) {
+  expect_all_ok(
+      fmt::format("--impls naive{} --requests 3q1s2500_q4s130 --heads 16 --kv-heads 1 --head-dim 576 "
+                  "--v-head-dim 512 --mla true --dtypes bf16 --page-size 0,64",
+                  is_hopper() ? ",fused" : ""));
+}
+
+TEST_F(LargeCases, NaiveDequantisesFp8) {
+  for (const std::string& flags :
+       {fmt::format("{} --kv-dtype fp8 --page-size 0,16", kServing),
+        std::string("--batch 2 --heads 8 --kv-heads 2 --seq 300 --dtypes fp8 --causal both")}) {
+    for (const nlohmann::json& row :
+         expect_all_ok((is_hopper() ? "--impls naive,fused " : "--impls naive ") + flags)) {
+      EXPECT_GT(row["unquantised_error"], row["rel_error"]) << row;
+      EXPECT_EQ(row.value("variant", "").find("dequantised") != std::string::npos, row["impl"] == "naive")
+          << row;
+    }
+  }
+}
+
+TEST_F(LargeCases, CudnnRunsRequestsPagesAndFp8) {
+  if (!std::filesystem::exists(module_path("attnbench_cudnn"))) GTEST_SKIP() << "built without cuDNN";
+  const std::string shape = "--impls cudnn --heads 8 --kv-heads 2 --head-dim 128 ";
+  expect_all_ok(shape + "--dtypes bf16 --requests 4q1s512,q256_2q1s1k_q128s384 --page-size 0,16");
+  if (is_hopper()) expect_all_ok(shape + "--dtypes fp8 --batch 2 --seq 512 --causal true");
 }
 
 TEST_F(LargeCases, BreakdownTimesTheBaselinesThreeStages) {
