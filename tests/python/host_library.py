@@ -2,11 +2,12 @@
 
 import concurrent.futures
 import ctypes
+import itertools
 
 import oracle
 import torch
 
-from attnbench._problem import DTYPES
+from attnbench._problem import DTYPES, FP8, FP8_OUTPUT
 
 
 def borrow(address, dtype, shape, strides=None):
@@ -17,21 +18,28 @@ def borrow(address, dtype, shape, strides=None):
 
 
 def tensor_of(params, name):
-    heads, seq = (params.kv_heads, params.seq_kv) if name[-1] in "kv" else (params.heads, params.seq)
-    tensor, dtype = getattr(params, name), DTYPES[params.dtype]
+    more, dtype = params.options.contents, DTYPES[params.dtype]
+    outer = params.batch, params.heads, params.seq
+    if name[-1] in "kv":
+        outer = more.paging.pages or params.batch, params.kv_heads, more.paging.page_size or params.seq_kv
+        dtype = DTYPES[more.kv_dtype or params.dtype]
+    elif name == "o" and dtype == FP8:
+        dtype = FP8_OUTPUT
+    tensor = getattr(params, "k" if name == "v" and more.mla else name)
     strides = tensor.batch_stride, tensor.head_stride, tensor.token_stride
     assert all(size % 16 == 0 for size in (tensor.data, *(stride * dtype.itemsize for stride in strides)))
-    channels = params.options.contents.v_head_dim if name[-1] in "vo" else params.head_dim
-    return borrow(tensor.data, dtype, (params.batch, heads, seq, channels), (*strides, 1))
+    channels = more.v_head_dim if name[-1] in "vo" else params.head_dim
+    return borrow(tensor.data, dtype, (*outer, channels), (*strides, 1))
 
 
-def options_of(params):
+def options_of(params, mask_sequences=True):
     pattern, more, lengths = params.pattern, params.options.contents, (params.seq, params.seq_kv)
     align = "top-left" if params.causal_align else "bottom-right"
     options = {"causal": params.causal, "window": params.window, "chunk": more.chunk, "causal_align": align}
-    if pattern.sequences:
-        addresses = pattern.sequence_starts, more.kv_sequence_starts
-        starts = (borrow(address, torch.int32, (pattern.sequences + 1,)).tolist() for address in addresses)
+    if pattern.sequences and mask_sequences:
+        starts = (
+            offsets_at(params, address) for address in (pattern.sequence_starts, more.kv_sequence_starts)
+        )
         options = {"mask": oracle.visible_packed(*lengths, *starts, **options)}
     if pattern.mask:
         options["mask"] = borrow(pattern.mask, torch.bool, lengths)
@@ -51,8 +59,58 @@ def options_of(params):
     return options | {"scale": params.scale, "softcap": more.softcap}
 
 
+def offsets_at(params, address):
+    return borrow(address, torch.int32, (params.pattern.sequences + 1,)).tolist()
+
+
+def scales_of(params, name):
+    more, shape = params.options.contents, (params.pattern.sequences or params.batch, params.kv_heads)
+    scale = getattr(more, "k_scale" if name == "v" and more.mla else f"{name}_scale")
+    strides = scale.sequence_stride, scale.head_stride
+    return borrow(scale.data, torch.float32, shape, strides) if scale.data else torch.ones(shape)
+
+
+def sequences_of(params, name):
+    """The real values of a packed or paged tensor, sequence by sequence."""
+    more, tensor = params.options.contents, tensor_of(params, name).transpose(1, 2)
+    if name != "q" and (paging := more.paging).page_size:
+        shape, strides = (params.pattern.sequences, paging.table_width), (paging.table_stride, 1)
+        table = borrow(paging.table, torch.int32, shape, strides)
+        stored = oracle.from_pages(tensor, table, borrow(paging.lengths, torch.int32, shape[:1]))
+    else:
+        starts = offsets_at(
+            params, params.pattern.sequence_starts if name == "q" else more.kv_sequence_starts
+        )
+        stored = [tensor[0, start:end] for start, end in itertools.pairwise(starts)]
+    return [oracle.dequantised(*pair) for pair in zip(stored, scales_of(params, name), strict=True)]
+
+
+def forward_by_sequence(params):
+    assert not params.options.contents.kv_lengths
+    sequences = zip(*(sequences_of(params, name) for name in "qkv"), strict=True)
+    o, lse = oracle.by_sequence(sequences, **options_of(params, mask_sequences=False))
+    starts = offsets_at(params, params.pattern.sequence_starts)
+    outside = starts[0], params.seq - starts[-1]
+    pad = torch.nn.functional.pad
+    return pad(o.transpose(0, 1), (0, 0, *outside))[None], pad(lse, outside, value=-torch.inf)[None]
+
+
+def real_values(params, name):
+    tensor = tensor_of(params, name)
+    if tensor.dtype != FP8:
+        return tensor
+    scales = scales_of(params, name).repeat_interleave(tensor.size(1) // params.kv_heads, 1)
+    return tensor.double() * scales[:, :, None, None]
+
+
 def forward(params):
-    o, lse = oracle.attention_and_lse(*(tensor_of(params, name) for name in "qkv"), **options_of(params))
+    more = params.options.contents
+    if params.pattern.sequences and (more.paging.page_size or tensor_of(params, "k").dtype == FP8):
+        o, lse = forward_by_sequence(params)
+    else:
+        o, lse = oracle.attention_and_lse(
+            *(real_values(params, name) for name in "qkv"), **options_of(params)
+        )
     tensor_of(params, "o").copy_(o)
     if params.lse:
         borrow(params.lse, torch.float32, lse.shape).copy_(lse)

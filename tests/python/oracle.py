@@ -64,5 +64,36 @@ def attention(q, k, v, **options):
     return attention_and_lse(q, k, v, **options)[0]
 
 
+def by_sequence(sequences, **options):
+    """On a (q, k, v) for each sequence, each [tokens, heads, head_dim]. Gives packed results."""
+    results = [attention_and_lse(*(x.transpose(0, 1)[None] for x in one), **options) for one in sequences]
+    return torch.cat([o[0].transpose(0, 1) for o, _ in results]), torch.cat([lse[0] for _, lse in results], 1)
+
+
+def from_pages(cache, page_table, lengths):
+    """Each sequence's rows, from [pages, page_size, heads, head_dim]."""
+    cache, size = cache.double(), cache.size(1)
+    rows = zip(page_table.long(), lengths.tolist(), strict=True)
+    return [cache[pages[: -(-length // size)]].flatten(0, 1)[:length] for pages, length in rows]
+
+
+def into_pages(sequences, page_size):
+    """The reverse: a cache and its table, with shuffled pages and NaN in every unused slot."""
+    counts = [-(-len(rows) // page_size) for rows in sequences]
+    order = torch.randperm(sum(counts) + 1, generator=torch.Generator().manual_seed(1))
+    cache = torch.full((len(order), page_size, *sequences[0].shape[1:]), torch.nan, dtype=torch.float64)
+    table = torch.full((len(counts), max(counts) + 1), order[-1], dtype=torch.int32)
+    for index, (rows, pages) in enumerate(zip(sequences, order[:-1].split(counts), strict=True)):
+        table[index, : len(pages)] = pages
+        keys = torch.arange(len(rows))
+        cache[pages[keys // page_size], keys % page_size] = rows.double().cpu()
+    return cache.to(sequences[0].dtype).to(sequences[0].device), table.to(sequences[0].device)
+
+
+def dequantised(rows, scales):
+    """[tokens, heads, head_dim] times a scale for each KV head."""
+    return rows.double() * scales.double().repeat_interleave(rows.size(1) // len(scales))[:, None]
+
+
 def relative_error(actual, expected):
     return ((actual.double() - expected).norm() / expected.norm()).item()

@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from attnbench import transformers as transformers
-    from attnbench._attention import attention, attention_varlen
+    from attnbench._attention import attention, attention_paged, attention_varlen
 
-__all__ = ["Unsupported", "attention", "attention_varlen"]
+__all__ = ["Unsupported", "attention", "attention_paged", "attention_varlen"]
 
 
 class Unsupported(NotImplementedError):

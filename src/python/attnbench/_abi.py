@@ -50,10 +50,17 @@ class Dtype(IntEnum):
     BF16 = 1
     F32 = 2
     TF32 = 3
+    E4M3 = 4
 
 
 # The `torch` column of kernels/problem/dtype.hpp.
-TORCH_DTYPES = {Dtype.F16: "float16", Dtype.BF16: "bfloat16", Dtype.F32: "float32", Dtype.TF32: "float32"}
+TORCH_DTYPES = {
+    Dtype.F16: "float16",
+    Dtype.BF16: "bfloat16",
+    Dtype.F32: "float32",
+    Dtype.TF32: "float32",
+    Dtype.E4M3: "float8_e4m3fn",
+}
 
 
 class Align(IntEnum):
@@ -97,6 +104,11 @@ class Feature(IntFlag):
     SOFTCAP = 1 << 21
     SINKS = 1 << 22
     CHUNK = 1 << 23
+    PAGES = 1 << 24
+    MLA = 1 << 25
+    E4M3 = 1 << 26
+    KV_E4M3 = 1 << 27
+    SCALAR_SCALES = 1 << 28
 
 
 class Tensor(Structure):
@@ -119,6 +131,21 @@ class Pattern(Structure):
     )
 
 
+class Paging(Structure):
+    _fields_ = (
+        ("page_size", c_int64),
+        ("pages", c_int64),
+        ("table", c_void_p),
+        ("table_width", c_int64),
+        ("table_stride", c_int64),
+        ("lengths", c_void_p),
+    )
+
+
+class Scale(Structure):
+    _fields_ = (("data", c_void_p), ("sequence_stride", c_int64), ("head_stride", c_int64))
+
+
 class Options(Structure):
     _fields_ = (
         ("struct_bytes", c_size_t),
@@ -132,6 +159,12 @@ class Options(Structure):
         ("kv_lengths", c_void_p),
         ("dropout_seed", c_void_p),
         ("d_lse", c_void_p),
+        ("paging", Paging),
+        ("mla", c_int64),
+        ("kv_dtype", c_int64),
+        ("q_scale", Scale),
+        ("k_scale", Scale),
+        ("v_scale", Scale),
     )
 
 

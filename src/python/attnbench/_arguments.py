@@ -1,4 +1,4 @@
-"""Checks the arguments of attention and attention_varlen, and puts them as the operators take them."""
+"""Checks the arguments of the attention functions, and puts them as the operators take them."""
 
 import math
 import operator
@@ -7,8 +7,10 @@ import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
-from attnbench._library import Options
-from attnbench._problem import MAX_HEAD_DIM
+from attnbench._library import ABI_DTYPES, Extras, Options
+from attnbench._problem import FP8, MAX_HEAD_DIM, MLA_HEAD_DIMS
+
+Scale = Tensor | float | None
 
 _LONGEST = 2**31  # no sequence is as long, and a larger number might not fit the C API
 
@@ -25,31 +27,61 @@ def _check_tensor(name: str, tensor: object, axes: int, shape: str) -> None:
         raise NotImplementedError("attnbench's attention has no forward-mode derivative")
 
 
-def check_inputs(q: Tensor, k: Tensor, v: Tensor, axes: int, shape: str) -> None:
-    """In both layouts the heads are axis 1."""
+def _refuse_tracing() -> None:
     if torch.jit.is_tracing():  # type: ignore[attr-defined]
         raise NotImplementedError(
             "attnbench's attention cannot be traced by torch.jit.trace; use torch.export"
         )
+
+
+def check_inputs(q: Tensor, k: Tensor, v: Tensor, axes: int, shape: str) -> None:
+    _refuse_tracing()
     _check_tensor("q", q, axes, shape)
     _check_tensor("k", k, axes, shape)
     _check_tensor("v", v, axes, shape)
+    if axes == 4 and q.shape[0] != k.shape[0]:
+        raise ValueError(f"q and k must have the same batch, not {q.shape[0]} and {k.shape[0]}")
+    _check_together(q, k, v, 1)
+
+
+def check_paged_inputs(q: Tensor, k_cache: Tensor, v_cache: Tensor) -> None:
+    _refuse_tracing()
+    _check_tensor("q", q, 3, "[tokens, heads, head_dim]")
+    for name, cache in ("k_cache", k_cache), ("v_cache", v_cache):
+        _check_tensor(name, cache, 4, "[pages, page_size, kv_heads, head_dim]")
+    _check_together(q, k_cache, v_cache, 2)
+
+
+def _check_together(q: Tensor, k: Tensor, v: Tensor, kv_head_axis: int) -> None:
     q_shape, k_shape, v_shape = q.shape, k.shape, v.shape
     if k_shape[0] != v_shape[0] or k_shape[1] != v_shape[1] or k_shape[-2] != v_shape[-2]:
         raise ValueError(
             f"k and v must have the same shape but for the last axis, not {[*k_shape]} and {[*v_shape]}"
         )
-    if axes == 4 and q_shape[0] != k_shape[0]:
-        raise ValueError(f"q and k must have the same batch, not {q_shape[0]} and {k_shape[0]}")
     if q_shape[-1] != k_shape[-1]:
         raise ValueError(f"q and k must have the same head_dim, not {q_shape[-1]} and {k_shape[-1]}")
-    if k_shape[1] == 0 or q_shape[1] % k_shape[1] != 0:
-        raise ValueError(f"q's {q_shape[1]} heads must be a multiple of k's {k_shape[1]} heads")
+    kv_heads = k_shape[kv_head_axis]
+    if kv_heads == 0 or q_shape[1] % kv_heads != 0:
+        raise ValueError(f"q's {q_shape[1]} heads must be a multiple of k's {kv_heads} heads")
     for channels in q_shape[-1], v_shape[-1]:
-        if not 1 <= channels <= MAX_HEAD_DIM:
-            raise ValueError(f"head_dim must be from 1 to {MAX_HEAD_DIM}, not {channels}")
+        if not 1 <= channels <= MAX_HEAD_DIM and (q_shape[-1], v_shape[-1]) != MLA_HEAD_DIMS:
+            raise ValueError(
+                f"head_dim must be from 1 to {MAX_HEAD_DIM}, not {channels}; "
+                f"for MLA, k's may be {MLA_HEAD_DIMS[0]} with v's {MLA_HEAD_DIMS[1]}"
+            )
     if not q.device == k.device == v.device:
         raise ValueError(f"q, k and v must be on one device, not on {q.device}, {k.device} and {v.device}")
+
+
+def check_dtypes(q: Tensor, k: Tensor, v: Tensor) -> None:
+    dtype, kv_dtype = q.dtype, k.dtype
+    if kv_dtype != v.dtype or (dtype != kv_dtype and (kv_dtype != FP8 or dtype.itemsize != 2)):
+        raise TypeError(
+            f"q, k and v must have the same dtype, not {dtype}, {kv_dtype} and {v.dtype}; "
+            "under a 16-bit q, k and v may both be float8_e4m3fn"
+        )
+    if dtype not in ABI_DTYPES:
+        raise TypeError(f"the dtype must be float16, bfloat16, float32 or float8_e4m3fn, not {dtype}")
 
 
 def _check_beside(name: str, tensor: Tensor, dtype: torch.dtype, q: Tensor) -> None:
@@ -87,6 +119,60 @@ def check_offsets(cu_seqlens_q: Tensor, cu_seqlens_k: Tensor, q: Tensor) -> None
         _check_beside(name, offsets, torch.int32, q)
     if cu_seqlens_q.size(0) != cu_seqlens_k.size(0):
         raise ValueError("cu_seqlens_q and cu_seqlens_k must be equally long")
+
+
+def check_pages(page_table: Tensor, kv_lengths: Tensor, cu_seqlens_q: Tensor, q: Tensor) -> None:
+    for name, tensor, axes, shape in (
+        ("page_table", page_table, 2, "[sequences, pages]"),
+        ("kv_lengths", kv_lengths, 1, "[sequences]"),
+        ("cu_seqlens_q", cu_seqlens_q, 1, "[sequences + 1]"),
+    ):
+        _check_tensor(name, tensor, axes, shape)
+        _check_beside(name, tensor, torch.int32, q)
+    sequences = page_table.size(0)
+    if kv_lengths.size(0) != sequences or cu_seqlens_q.size(0) != sequences + 1:
+        raise ValueError(
+            f"page_table has {sequences} rows, so kv_lengths must have {sequences} entries and cu_seqlens_q "
+            f"{sequences + 1}, not {kv_lengths.size(0)} and {cu_seqlens_q.size(0)}"
+        )
+
+
+def _read_scale(name: str, scale: Scale, tensor: Tensor, sequences: int, kv_heads: int) -> Tensor | None:
+    if scale is None:
+        return None
+    if tensor.dtype != FP8:
+        raise TypeError(f"{name} goes with a tensor in float8_e4m3fn, but {name[0]} is in {tensor.dtype}")
+    if not isinstance(scale, Tensor):
+        if not isinstance(scale, int | float):
+            raise TypeError(f"{name} must be a number or a torch.Tensor, not {type(scale).__name__}")
+        if not 0 < scale < math.inf:
+            raise ValueError(f"{name} must be positive and finite, not {scale}")
+        return torch.full((1, 1), scale, dtype=torch.float32, device=tensor.device)
+    _check_beside(name, scale, torch.float32, tensor)
+    if scale.numel() == 1:
+        return scale.detach().reshape(1, 1)
+    if scale.ndim != 2 or scale.size(0) != sequences or scale.size(1) != kv_heads:
+        raise ValueError(
+            f"{name} must have one element or the shape {[sequences, kv_heads]}, not {[*scale.shape]}"
+        )
+    return scale.detach()
+
+
+def add_scales(
+    extras: Extras, q: Tensor, k: Tensor, q_scale: Scale, k_scale: Scale, v_scale: Scale, sequences: int
+) -> Extras:
+    """k has its heads on axis 1, and v has k's dtype."""
+    if k.size(-1) > MAX_HEAD_DIM and v_scale is not None:
+        numbers = not isinstance(k_scale, Tensor) and not isinstance(v_scale, Tensor)
+        if not (k_scale == v_scale if numbers else k_scale is v_scale):
+            raise ValueError("under MLA v is part of k, so v_scale must be k_scale itself or None")
+        v_scale = None
+    kv_heads = k.size(1)
+    return extras._replace(
+        q_scale=_read_scale("q_scale", q_scale, q, sequences, kv_heads),
+        k_scale=_read_scale("k_scale", k_scale, k, sequences, kv_heads),
+        v_scale=_read_scale("v_scale", v_scale, k, sequences, kv_heads),
+    )
 
 
 def read_sinks(sinks: Tensor | None, q: Tensor) -> Tensor | None:

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from attnbench import Unsupported, _abi
-from attnbench._problem import DTYPES
+from attnbench._problem import DTYPES, FP8, FP8_OUTPUT, MAX_HEAD_DIM
 
 ABI_DTYPES = {torch_dtype: dtype for dtype, torch_dtype in DTYPES.items() if dtype != _abi.Dtype.TF32}
 _ALIGNMENT_BYTES = 16
@@ -38,9 +38,15 @@ class Extras(NamedTuple):
     kv_starts: Tensor | None = None
     kv_lengths: Tensor | None = None
     seed: Tensor | None = None  # dropout's
+    page_table: Tensor | None = None  # k and v are then caches, and kv_lengths goes by sequence
+    q_scale: Tensor | None = None  # each broadcasts to [sequences, kv_heads]
+    k_scale: Tensor | None = None
+    v_scale: Tensor | None = None
 
 
 NO_EXTRAS = Extras()
+_DENSE_EXTRAS = Extras._fields.index("page_table")  # from there on, the C API takes strides
+_SCALES = "q_scale", "k_scale", "v_scale"
 
 
 @functools.cache
@@ -103,6 +109,7 @@ def _layout(
     q_shape: torch.Size,
     v_shape: torch.Size,
     dtype: _abi.Dtype,
+    kv_dtype: torch.dtype,
     deterministic: bool,
     options: Options,
     *strides: tuple[int, ...],
@@ -110,7 +117,12 @@ def _layout(
     batch, heads, seq, head_dim = q_shape
     _, kv_heads, seq_kv, v_head_dim = v_shape
     more = _abi.Options(
-        ctypes.sizeof(_abi.Options), v_head_dim=v_head_dim, chunk=options.chunk, softcap=options.softcap
+        ctypes.sizeof(_abi.Options),
+        v_head_dim=v_head_dim,
+        chunk=options.chunk,
+        softcap=options.softcap,
+        mla=head_dim > MAX_HEAD_DIM,
+        kv_dtype=0 if kv_dtype == DTYPES[dtype] else ABI_DTYPES[kv_dtype],
     )
     params = _abi.Params(
         struct_bytes=ctypes.sizeof(_abi.Params),
@@ -130,8 +142,10 @@ def _layout(
         pattern=_abi.Pattern(dropout=options.dropout),
         options=ctypes.pointer(more),
     )
+    q_dtype = DTYPES[dtype]
+    dtypes = {"q": q_dtype, "k": kv_dtype, "v": kv_dtype, "o": FP8_OUTPUT if q_dtype == FP8 else q_dtype}
     for name, own in zip(_TENSORS, strides, strict=False):
-        outer = _kernel_strides(v_shape if name[-1] in "kv" else q_shape, own, DTYPES[dtype].itemsize)
+        outer = _kernel_strides(v_shape if name[-1] in "kv" else q_shape, own, dtypes[name[-1]].itemsize)
         if outer is None:
             return None
         setattr(params, name, _abi.Tensor(None, *outer))
@@ -142,19 +156,47 @@ def _address(tensor: Tensor | None) -> int | None:
     return None if tensor is None else tensor.data_ptr()
 
 
-def _set_extras(params: _abi.Params, extras: Extras, d_lse: Tensor | None, d_sinks: Tensor | None) -> Any:
+def _set_dense_extras(params: _abi.Params, more: _abi.Options, dense: list[Tensor | None]) -> Any:
     """Returns what the size of the workspace may depend on."""
-    addresses = [*map(_address, extras)]
-    pattern, more = params.pattern, _abi.Options.from_buffer_copy(params.options.contents)
+    addresses = [None if tensor is None else tensor.data_ptr() for tensor in dense]
+    pattern = params.pattern
     (
         more.sinks, pattern.mask, pattern.block_mask, pattern.sequence_starts, more.kv_sequence_starts,
         more.kv_starts, more.kv_lengths, more.dropout_seed,
     ) = addresses  # fmt: skip
-    more.d_lse, more.d_sinks = _address(d_lse), _address(d_sinks)
+    return (*map(bool, addresses),)
+
+
+def _set_scales(more: _abi.Options, extras: Extras) -> None:
+    for name in _SCALES:
+        if (scale := getattr(extras, name)) is not None:
+            sizes, strides = scale.shape, scale.stride()
+            setattr(more, name, (scale.data_ptr(), strides[0] * (sizes[0] > 1), strides[1] * (sizes[1] > 1)))
+
+
+def _set_extras(
+    params: _abi.Params, k: Tensor, extras: Extras, d_lse: Tensor | None, d_sinks: Tensor | None
+) -> tuple[Any, list[Tensor | None]]:
+    """Returns what the size of the workspace may depend on, and the tensors to keep until the launch."""
+    more = _abi.Options.from_buffer_copy(params.options.contents)
     params.options = ctypes.pointer(more)
+    more.d_lse, more.d_sinks = _address(d_lse), _address(d_sinks)
+    dense = [None if tensor is None else tensor.contiguous() for tensor in extras[:_DENSE_EXTRAS]]
+    present = _set_dense_extras(params, more, dense)
+    sequences = width = 0
     if extras.cu_seqlens_q is not None:
-        pattern.sequences = extras.cu_seqlens_q.numel() - 1
-    return pattern.sequences, *map(bool, addresses)
+        sequences = params.pattern.sequences = extras.cu_seqlens_q.numel() - 1
+    if (table := extras.page_table) is not None:
+        if table.stride(1) != 1 or table.stride(0) < table.size(1):
+            dense.append(table := table.contiguous())
+        pages, _, page_size, _ = k.shape
+        width = table.size(1)
+        row_stride = table.stride(0) if sequences > 1 else width
+        more.paging = page_size, pages, table.data_ptr(), width, row_stride, more.kv_lengths
+        more.kv_lengths = None
+    if k.dtype is FP8:
+        _set_scales(more, extras)
+    return (sequences, width, present), dense
 
 
 def _enqueue(backward: bool, params: _abi.Params, q: Tensor, known_bytes: dict[Any, int], kind: Any) -> None:
@@ -183,10 +225,10 @@ def _enqueue(backward: bool, params: _abi.Params, q: Tensor, known_bytes: dict[A
 
 def layout_of(tensors: tuple[Tensor, ...], options: Options) -> Layout | None:
     """Under PyTorch's switches as they are now. None if the kernels cannot follow some tensor's strides."""
-    q = tensors[0]
+    q, v = tensors[0], tensors[2]
     deterministic = len(tensors) > 4 and torch.are_deterministic_algorithms_enabled()
     return _layout(
-        q.shape, tensors[2].shape, _abi_dtype(q.dtype), deterministic, options, *map(Tensor.stride, tensors)
+        q.shape, v.shape, _abi_dtype(q.dtype), v.dtype, deterministic, options, *map(Tensor.stride, tensors)
     )
 
 
@@ -218,6 +260,5 @@ def launch(
         params.lse = lse.data_ptr()
     kind = None
     if extras is not NO_EXTRAS or d_lse is not None:
-        extras = Extras(*[None if tensor is None else tensor.contiguous() for tensor in extras])
-        kind = _set_extras(params, extras, d_lse, d_sinks)
+        kind, _copies = _set_extras(params, tensors[1], extras, d_lse, d_sinks)
     return _enqueue(backward, params, tensors[0], layout.workspace_bytes, kind)

@@ -1,6 +1,6 @@
 """The two passes as torch.library operators, and a way past the dispatcher for plain eager calls.
 
-Both take q, k and v, then the fields of Extras and those of Options. They check none of that.
+Both take q, k and v, then the fields of Extras and those of Options. They check only what tracing cannot.
 """
 
 from typing import Any, NoReturn
@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from attnbench._library import NO_EXTRAS, Extras, Layout, Options, launch
+from attnbench._problem import FP8, FP8_OUTPUT, MAX_HEAD_DIM
 
 _INPUTS = "Tensor q, Tensor k, Tensor v"
 _REST = (
@@ -44,10 +45,20 @@ def _result_like(tensor: Tensor) -> Tensor:
 
 def _output_for(q: Tensor, v: Tensor) -> Tensor:
     shape, channels = q.shape, v.shape[3]
-    if shape[3] == channels:
+    if shape[3] == channels and q.dtype is not FP8:
         return _result_like(q)
     order = (0, 2, 1, 3) if q.stride(1) < q.stride(2) else (0, 1, 2, 3)
-    return torch.empty_permuted((*shape[:3], channels), order, dtype=q.dtype, device=q.device)
+    dtype = FP8_OUTPUT if q.dtype is FP8 else q.dtype
+    return torch.empty_permuted((*shape[:3], channels), order, dtype=dtype, device=q.device)
+
+
+def _check_mla(k: Tensor, v: Tensor) -> None:
+    """At MLA's size the kernel reads only K."""
+    if k.size(3) <= MAX_HEAD_DIM:
+        return
+    axes = zip(k.shape, k.stride(), v.stride(), strict=True)
+    if k.data_ptr() != v.data_ptr() or any(size > 1 and one != other for size, one, other in axes):
+        raise ValueError(f"at head_dim {k.size(3)}, v must be the view k[..., :{v.size(3)}] and not a copy")
 
 
 def _lse_for(q: Tensor) -> Tensor:
@@ -88,6 +99,7 @@ def _backward(tensors: tuple[Any, ...], extras: Extras, options: Options) -> Gra
     schema=f"({_INPUTS}, {_REST}) -> (Tensor, Tensor)",
 )
 def forward_operator(q: Tensor, k: Tensor, v: Tensor, *rest: Any) -> tuple[Tensor, Tensor]:
+    _check_mla(k, v)
     lse = _lse_for(q)
     return _forward(q, k, v, lse, *_split(rest)), lse
 
@@ -184,6 +196,7 @@ def attend(
 ) -> tuple[Tensor, Tensor | None]:
     """O, and the log-sum-exp at least if it is needed, by the cheapest way that is right."""
     if is_plain(q, k, v, extras.sinks):
+        _check_mla(k, v)
         return attend_eagerly(q, k, v, extras, options, needs_lse, None)
     results: tuple[Tensor, Tensor] = forward_operator(q, k, v, *extras, *options)
     return results

@@ -10,6 +10,10 @@ from attnbench import _abi
 
 MAX_HEAD_DIM = 256  # of the fused kernels: ours, FlashAttention's and PyTorch's
 HEAD_DIM_MULTIPLE = 8
+FP8_HEAD_DIM_MULTIPLE = 16
+MLA_HEAD_DIMS = 576, 512  # of K and V: the one larger size, at which V must be K's first channels
+FP8 = torch.float8_e4m3fn
+FP8_OUTPUT = torch.bfloat16
 DTYPES: dict[_abi.Dtype, torch.dtype] = {
     dtype: getattr(torch, name) for dtype, name in _abi.TORCH_DTYPES.items()
 }
@@ -22,6 +26,16 @@ class TokenPlaces:
     origin_of_query: torch.Tensor
     origin_of_key: torch.Tensor
     diagonal_of_query: torch.Tensor
+
+
+@dataclass(frozen=True)
+class Pages:
+    """Where a paged problem's keys lie. K and V are then [count, kv_heads, size, channels]."""
+
+    size: int
+    count: int
+    table: torch.Tensor  # [sequences, width] in int32
+    lengths: torch.Tensor  # [sequences] in int32
 
 
 @dataclass(frozen=True)
@@ -52,6 +66,12 @@ class Problem:
     chunk: int = 0
     softcap: float = 0.0
     sinks: torch.Tensor | None = None  # [heads] in float32; an input like Q, K and V
+    pages: Pages | None = None
+    mla: bool = False
+    kv_dtype: int = 0  # 0 is dtype
+    q_scale: torch.Tensor | None = None  # [sequences, kv_heads] in float32, for a tensor in FP8; inputs too
+    k_scale: torch.Tensor | None = None
+    v_scale: torch.Tensor | None = None
 
     @property
     def value_dim(self) -> int:
@@ -60,6 +80,14 @@ class Problem:
     @property
     def torch_dtype(self) -> torch.dtype:
         return DTYPES[_abi.Dtype(self.dtype)]
+
+    @property
+    def kv_torch_dtype(self) -> torch.dtype:
+        return DTYPES[_abi.Dtype(self.kv_dtype or self.dtype)]
+
+    @property
+    def output_dtype(self) -> torch.dtype:
+        return FP8_OUTPUT if self.torch_dtype == FP8 else self.torch_dtype
 
     @property
     def has_backward(self) -> bool:
@@ -79,6 +107,15 @@ class Problem:
         if self.lengths is None:
             return None
         return tuple(zip(self.lengths, self.kv_lengths or self.lengths, strict=True))
+
+    @property
+    def query_counts(self) -> tuple[int, ...]:
+        """Of each sequence, be it packed or a batch entry."""
+        return self.lengths or (self.seq,) * self.batch
+
+    @property
+    def key_counts(self) -> tuple[int, ...]:
+        return self.kv_lengths or self.lengths or (self.seq_kv,) * self.batch
 
     @property
     def score_count(self) -> int:

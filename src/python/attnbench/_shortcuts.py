@@ -8,7 +8,7 @@ from torch.autograd import forward_ad
 
 from attnbench._library import Layout, Options, layout_of
 from attnbench._operators import is_plain
-from attnbench._problem import HEAD_DIM_MULTIPLE
+from attnbench._problem import HEAD_DIM_MULTIPLE, MAX_HEAD_DIM
 
 _MOST_SHORTCUTS = 1024
 _IMMUTABLE = frozenset({bool, int, float, str, type(None)})
@@ -41,6 +41,7 @@ def remember(signature: Signature, q: Tensor, k: Tensor, v: Tensor, o: Tensor, o
     straight = (
         _IMMUTABLE.issuperset(map(type, signature[0]))
         and not options.dropout
+        and q.size(3) <= MAX_HEAD_DIM  # MLA's checks depend on addresses
         and q.dtype == k.dtype == v.dtype == o.dtype != torch.float32
         and all(tensor.numel() and tensor.size(3) % HEAD_DIM_MULTIPLE == 0 for tensor in (q, v))
     )
