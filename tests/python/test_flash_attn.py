@@ -11,8 +11,9 @@ import pytest
 torch = pytest.importorskip("torch")
 
 import oracle
+import paged_cases
 
-from attnbench import _abi
+from attnbench import Unsupported, _abi
 from attnbench._host.adapter import Adapter
 from attnbench._host.flash_attn import FlashAttn
 from attnbench._host.runner import Runner
@@ -29,14 +30,31 @@ PACKAGES = {
     ),
     "flash-attn-4": ("flash_attn.cute", f"{SHARED} qv learnable_sink num_splits pack_gqa return_lse"),
 }
+# What flash_attn_varlen_func adds for pages, and the keywords of flash_attn_with_kvcache.
+PAGED = {"flash-attn-2": "block_table", "flash-attn-3": "", "flash-attn-4": "seqused_k page_table"}
+CACHED = "cache_seqlens softmax_scale causal window_size softcap num_splits"
+KV_CACHE = {
+    "flash-attn-2": f"{CACHED} block_table",
+    "flash-attn-3": f"{CACHED} qv page_table cu_seqlens_q max_seqlen_q attention_chunk "
+    "q_descale k_descale v_descale",
+    "flash-attn-4": "",
+}
 PROBLEM = Problem(
     batch=2, heads=4, kv_heads=2, seq=5, seq_kv=9, head_dim=8, dtype=_abi.Dtype.F32, scale=0.3,
     device=torch.device("cpu"),
 )  # fmt: skip
 
 
-def attend(q, k, v, *, softmax_scale, causal, window_size=(-1, -1), **_):
+def attend(q, k, v, *, softmax_scale, causal, window_size=(-1, -1), qv=None, **options):
     """On [batch, seq, heads, head_dim], with a window that includes both of its ends."""
+    if qv is not None:
+        assert q.size(3) <= 64
+        q, k = torch.cat([q, qv], 3), torch.cat([k, v], 3)
+    if "q_descale" in options:
+        scales = (options[f"{name}_descale"] for name in "qkv")
+        q, k, v = (
+            torch.stack([*map(oracle.dequantised, *pair)]) for pair in zip((q, k, v), scales, strict=True)
+        )
     distance = torch.arange(k.size(1))[None, :] - torch.arange(q.size(1))[:, None] - (k.size(1) - q.size(1))
     left, right = (torch.inf if side < 0 else side for side in window_size)
     mask = (distance >= -left) & (distance <= (0 if causal else right))
@@ -45,12 +63,27 @@ def attend(q, k, v, *, softmax_scale, causal, window_size=(-1, -1), **_):
     return o.transpose(1, 2)
 
 
-def attend_packed(q, k, v, *, cu_seqlens_q, cu_seqlens_k, max_seqlen_q, max_seqlen_k, **options):
-    assert cu_seqlens_q.dtype == cu_seqlens_k.dtype == torch.int32
-    queries, keys = cu_seqlens_q.diff().tolist(), cu_seqlens_k.diff().tolist()
-    assert (max_seqlen_q, max_seqlen_k) == (max(queries), max(keys))
-    sequences = zip(q.split(queries), k.split(keys), v.split(keys), strict=True)
-    return torch.cat([attend(*(x[None] for x in one), **options)[0] for one in sequences])
+def attend_varlen(q, k, v, *, cu_seqlens_q=None, cu_seqlens_k=None, qv=None, **options):
+    """Both functions that take lengths: the queries are dense or packed, and the keys packed or paged."""
+    queries = [q.size(1)] * len(q) if cu_seqlens_q is None else cu_seqlens_q.diff().tolist()
+    assert cu_seqlens_q is None or (cu_seqlens_q.dtype, options["max_seqlen_q"]) == (
+        torch.int32,
+        max(queries),
+    )
+    lengths = options.get("cache_seqlens", options.get("seqused_k"))
+    lengths = cu_seqlens_k.diff() if lengths is None else lengths
+    assert (lengths.dtype, options.get("max_seqlen_k", lengths.max())) == (torch.int32, lengths.max())
+    table = options.get("page_table", options.get("block_table"))
+    k, v = (
+        x.split(lengths.tolist()) if table is None else oracle.from_pages(x, table, lengths) for x in (k, v)
+    )
+    results = []
+    for index, own_q in enumerate(q.flatten(0, -3).split(queries)):
+        own = {name: value[index, None] for name, value in options.items() if name.endswith("_descale")}
+        if qv is not None:
+            own["qv"] = qv.flatten(0, -3).split(queries)[index][None]
+        results.append(attend(own_q[None], k[index][None], v[index][None], **options | own)[0])
+    return torch.cat(results).view(*q.shape[:-1], -1)
 
 
 @pytest.fixture(params=PACKAGES)
@@ -74,7 +107,8 @@ def flash(request, monkeypatch):
 
     package = SimpleNamespace(
         flash_attn_func=stand_in(attend, keywords),
-        flash_attn_varlen_func=stand_in(attend_packed, f"{PACKED} {keywords}"),
+        flash_attn_varlen_func=stand_in(attend_varlen, f"{PACKED} {keywords} {PAGED[request.param]}"),
+        flash_attn_with_kvcache=stand_in(attend_varlen, KV_CACHE[request.param]),
     )
     monkeypatch.setitem(sys.modules, module, package)
     adapter = FlashAttn(request.param)
@@ -114,6 +148,43 @@ def test_it_gets_requests_by_both_offsets_and_may_split_them(flash):
     expected = oracle.attention(q, k, v, scale=0.3, mask=mask)
     assert oracle.relative_error(flash.bind(problem)(q, k, v), expected) < 1e-12
     assert flash.seen.get("num_splits") == (0 if flash.name == "flash-attn-3" else None)
+
+
+@pytest.mark.parametrize("batch", paged_cases.BATCHES, ids=str)
+def test_it_gets_pages_through_its_own_entry_point(flash, batch):
+    problem, tensors, expected = paged_cases.draw(**batch, page_size=256, window=200, deterministic=True)
+    flash.plan(problem)
+    assert oracle.relative_error(flash.bind(problem)(*tensors), expected) < 1e-12
+    assert flash.seen.get("page_table", flash.seen.get("block_table")) is problem.pages.table
+
+
+def test_only_the_second_declines_small_pages(flash):
+    problem, tensors, expected = paged_cases.draw(**paged_cases.BATCHES[0], page_size=16)
+    if flash.name == "flash-attn-2":
+        with pytest.raises(Unsupported, match="multiple of 256"):
+            flash.plan(problem)
+    else:
+        flash.plan(problem)
+        assert oracle.relative_error(flash.bind(problem)(*tensors), expected) < 1e-12
+
+
+@pytest.mark.parametrize("flash", ["flash-attn-3", "flash-attn-4"], indirect=True)
+@pytest.mark.parametrize("page_size", [0, 64])
+@pytest.mark.parametrize("batch", paged_cases.BATCHES, ids=str)
+def test_mla_splits_the_queries_and_keys_in_two(flash, batch, page_size):
+    problem, tensors, expected = paged_cases.draw(**batch, page_size=page_size, mla=True)
+    flash.plan(problem)
+    assert oracle.relative_error(flash.bind(problem)(*tensors), expected) < 1e-12
+    assert flash.seen["qv"].size(-1) == 512
+
+
+@pytest.mark.parametrize("flash", ["flash-attn-3"], indirect=True)
+@pytest.mark.parametrize("page_size", [0, 16])
+@pytest.mark.parametrize("batch", paged_cases.BATCHES, ids=str)
+def test_fp8_gets_each_sequences_scales(flash, batch, page_size):
+    problem, tensors, expected = paged_cases.draw(**batch, page_size=page_size, quantised="qkv")
+    flash.plan(problem)
+    assert oracle.relative_error(flash.bind(problem)(*tensors), expected) < 1e-12
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,7 @@
 import itertools
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager, nullcontext
 from typing import NamedTuple
 
@@ -26,6 +26,7 @@ BASE_FEATURES = (
     | Feature.MASK
 )  # fmt: skip
 MODEL_FEATURES = Feature.V_HEAD_DIM | Feature.SOFTCAP | Feature.SINKS | Feature.CHUNK
+FP8_FEATURES = Feature.E4M3 | Feature.KV_E4M3
 
 # Triton's words for a tile that the GPU cannot hold. Inductor passes them on in an exception of its own.
 _OUT_OF_RESOURCES = re.compile("out of resource: .*")
@@ -37,6 +38,7 @@ class Implementation(ABC):
     features: Feature
     materialised = False
     knob_names: tuple[str, ...] = ()  # "*" is any
+    variant = ""  # for the result row
     version = f"PyTorch {torch.__version__}"
 
     def __init__(self, name: str) -> None:
@@ -49,6 +51,12 @@ class Implementation(ABC):
     def plan(self, problem: Problem) -> int:
         """A lower bound on the bytes it will allocate, which spares a try that cannot fit."""
         return 0
+
+    def fastest(
+        self, problem: Problem, q: torch.Tensor, k: torch.Tensor, v: torch.Tensor
+    ) -> "Implementation":
+        """The same with its choice among several kernels made, which it may do by timing them."""
+        return self
 
     @abstractmethod
     def bind(self, problem: Problem) -> Attention:
@@ -80,12 +88,16 @@ class Packing(NamedTuple):
         return torch.where(real, tokens, starts[:-1]), real
 
 
+def offsets(lengths: Iterable[int], device: torch.device) -> torch.Tensor:
+    return torch.tensor([*itertools.accumulate(lengths, initial=0)], dtype=torch.int32, device=device)
+
+
 def packings(problem: Problem) -> tuple[Packing, Packing]:
-    """Of the queries and the keys."""
+    """Of the queries and the keys. A page table and scales have rows for empty sequences, which then stay."""
+    all_stay = problem.pages is not None or problem.k_scale is not None
 
     def packing(lengths: tuple[int, ...]) -> Packing:
-        starts = list(itertools.accumulate(filter(None, lengths), initial=0))
-        return Packing(torch.tensor(starts, dtype=torch.int32, device=problem.device), max(lengths))
+        return Packing(offsets(lengths if all_stay else filter(None, lengths), problem.device), max(lengths))
 
     queries = packing(problem.lengths or ())
     return queries, packing(problem.kv_lengths) if problem.kv_lengths else queries

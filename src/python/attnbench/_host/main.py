@@ -26,7 +26,7 @@ def _load(requests: list[str]) -> list["Implementation"]:
             f"PyTorch is needed for {names}, and {sys.executable} cannot import it ({error}). "
             "Install torch there, or set ATTNBENCH_PYTHON to an interpreter that has it."
         ) from error
-    from attnbench._host import flash_attn, pytorch, user
+    from attnbench._host import flash_attn, flashinfer, pytorch, user
 
     implementations: list[Implementation] = []
     for request in requests:
@@ -35,6 +35,8 @@ def _load(requests: list[str]) -> list["Implementation"]:
             implementations.append(user.load(name, source))
         elif name in flash_attn.NAMES:
             implementations.append(flash_attn.FlashAttn(name))
+        elif name == "flashinfer":
+            implementations.append(flashinfer.FlashInfer(name))
         else:
             implementations.append(pytorch.load(name))
     return implementations

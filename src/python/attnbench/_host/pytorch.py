@@ -60,7 +60,14 @@ def _softmax(scores: torch.Tensor, sinks: torch.Tensor | None) -> torch.Tensor:
 
 
 class Naive(Implementation):
-    features = BASE_FEATURES | Feature.OWN_DROPOUT | Feature.SCALE | Feature.KV_LENGTHS | MODEL_FEATURES
+    features = (
+        BASE_FEATURES
+        | Feature.OWN_DROPOUT
+        | Feature.SCALE
+        | Feature.KV_LENGTHS
+        | MODEL_FEATURES
+        | Feature.MLA
+    )
     materialised = True
 
     def plan(self, problem: Problem) -> int:
@@ -171,6 +178,7 @@ class Sdpa(Implementation):
         | Feature.KV_LENGTHS
         | Feature.V_HEAD_DIM
         | Feature.CHUNK
+        | Feature.MLA
     )
 
     def __init__(self, name: str) -> None:

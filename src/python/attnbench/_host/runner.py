@@ -9,7 +9,7 @@ import torch
 from attnbench import Unsupported, _abi
 from attnbench._host import memory, worker
 from attnbench._host.implementation import Attention, Implementation
-from attnbench._problem import Problem, TokenPlaces
+from attnbench._problem import Pages, Problem, TokenPlaces
 
 
 def _require_device(device: torch.device) -> None:
@@ -62,10 +62,32 @@ def _borrow_sinks(address: int, heads: int, device: torch.device) -> torch.Tenso
     return _borrow(address, heads * torch.float32.itemsize, device).view(torch.float32).detach()
 
 
+def _borrow_strided(
+    address: int, dtype: torch.dtype, shape: tuple[int, ...], strides: tuple[int, ...], device: torch.device
+) -> torch.Tensor:
+    elements = 1 + sum((size - 1) * stride for size, stride in zip(shape, strides, strict=True))
+    return _borrow(address, elements * dtype.itemsize, device).view(dtype).as_strided(shape, strides).detach()
+
+
+def _read_pages(paging: _abi.Paging, sequences: int, device: torch.device) -> Pages:
+    shape, strides = (sequences, paging.table_width), (paging.table_stride, 1)
+    table = _borrow_strided(paging.table, torch.int32, shape, strides, device)
+    lengths = _borrow_strided(paging.lengths, torch.int32, (sequences,), (1,), device)
+    return Pages(paging.page_size, paging.pages, table, lengths)
+
+
 def _option_fields(raw: _abi.Problem, device: torch.device) -> dict[str, Any]:
-    options = raw.options.contents
-    sinks = _borrow_sinks(options.sinks, raw.heads, device) if options.sinks else None
-    return {name: getattr(options, name) for name in ("v_head_dim", "chunk", "softcap")} | {"sinks": sinks}
+    options, sequences = raw.options.contents, raw.batch * max(1, raw.pattern.sequences)
+    fields = {name: getattr(options, name) for name in ("v_head_dim", "chunk", "softcap", "kv_dtype")}
+    if options.sinks:
+        fields["sinks"] = _borrow_sinks(options.sinks, raw.heads, device)
+    if options.paging.page_size:
+        fields["pages"] = _read_pages(options.paging, sequences, device)
+    for name in "q_scale", "k_scale", "v_scale":
+        if (scale := getattr(options, name)).data:
+            shape, strides = (sequences, raw.kv_heads), (scale.sequence_stride, scale.head_stride)
+            fields[name] = _borrow_strided(scale.data, torch.float32, shape, strides, device)
+    return fields | {"mla": bool(options.mla)}
 
 
 def _read_problem(call: _abi.Call) -> Problem:
@@ -81,12 +103,16 @@ def _read_problem(call: _abi.Call) -> Problem:
 def _wrap(call: _abi.Call, problem: Problem, name: str) -> torch.Tensor:
     """The call's tensor `name` as [batch, heads, seq, head_dim], without a copy."""
     tensor = getattr(call.problem.contents, name)
-    heads, seq = (problem.kv_heads, problem.seq_kv) if name[-1] in "kv" else (problem.heads, problem.seq)
-    shape = (problem.batch, heads, seq, problem.value_dim if name[-1] in "vo" else problem.head_dim)
+    if name[-1] not in "kv":
+        outer = problem.batch, problem.heads, problem.seq
+        dtype = problem.output_dtype if name[-1] == "o" else problem.torch_dtype
+    elif problem.pages is None:
+        outer, dtype = (problem.batch, problem.kv_heads, problem.seq_kv), problem.kv_torch_dtype
+    else:
+        outer, dtype = (problem.pages.count, problem.kv_heads, problem.pages.size), problem.kv_torch_dtype
+    shape = (*outer, problem.value_dim if name[-1] in "vo" else problem.head_dim)
     strides = (tensor.batch_stride, tensor.head_stride, tensor.token_stride, 1)
-    elements = 1 + sum((size - 1) * stride for size, stride in zip(shape, strides, strict=True))
-    span = _borrow(tensor.data, elements * problem.torch_dtype.itemsize, problem.device)
-    return span.view(problem.torch_dtype).as_strided(shape, strides).detach()
+    return _borrow_strided(tensor.data, dtype, shape, strides, problem.device)
 
 
 def _configure_torch(problem: Problem, stream: int | None) -> None:
@@ -150,6 +176,11 @@ class Runner:
         for tensor in self._inputs.values():
             tensor.requires_grad_(problem.has_backward)
 
+        with worker.tuning():
+            self._implementation = self._implementation.fastest(
+                problem, *(self._inputs[name] for name in "qkv")
+            )
+        self._call.variant = self._implementation.variant.encode()
         with memory.track(problem.device) as binding, worker.tuning():
             self._attention = self._implementation.bind(problem)
         # The first launch compiles, tunes and makes library workspaces, none of which later ones pay for.

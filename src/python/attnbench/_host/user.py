@@ -21,7 +21,14 @@ import torch
 from attnbench import Unsupported
 from attnbench._abi import Feature
 from attnbench._host import Unavailable, worker
-from attnbench._host.implementation import BASE_FEATURES, MODEL_FEATURES, Attention, Implementation
+from attnbench._host.implementation import (
+    BASE_FEATURES,
+    FP8_FEATURES,
+    MODEL_FEATURES,
+    Attention,
+    Implementation,
+    offsets,
+)
 from attnbench._problem import Problem
 
 
@@ -30,6 +37,11 @@ class _Keyword:
     value: Callable[[Problem], object]
     needed: Callable[[Problem], object]  # a function without the keyword cannot run such a problem
     always_passed: bool = False  # also where it is not needed
+
+
+def _query_offsets(problem: Problem) -> torch.Tensor | None:
+    paged_and_packed = problem.pages is not None and problem.lengths is not None
+    return offsets(problem.query_counts, problem.device) if paged_and_packed else None
 
 
 _KEYWORDS = {
@@ -47,6 +59,13 @@ _KEYWORDS = {
     "sinks": _Keyword(lambda p: p.sinks, lambda p: p.sinks is not None),
     "chunk": _Keyword(lambda p: p.chunk, lambda p: p.chunk),
     "requests": _Keyword(lambda p: p.requests, lambda p: p.kv_lengths, always_passed=True),
+    "page_table": _Keyword(lambda p: p.pages and p.pages.table, lambda p: p.pages),
+    "kv_lengths": _Keyword(lambda p: p.pages and p.pages.lengths, lambda p: p.pages),
+    "cu_seqlens_q": _Keyword(_query_offsets, lambda p: False, always_passed=True),
+    "mla": _Keyword(lambda p: True, lambda p: p.mla),
+    "q_scale": _Keyword(lambda p: p.q_scale, lambda p: p.q_scale is not None),
+    "k_scale": _Keyword(lambda p: p.k_scale, lambda p: p.k_scale is not None),
+    "v_scale": _Keyword(lambda p: p.v_scale, lambda p: p.v_scale is not None),
 }
 
 # Nothing is ever added here. A function has to name any later keyword, since one that was written without
@@ -114,7 +133,16 @@ def _import_file(path: Path) -> ModuleType:
 
 class UserFunction(Implementation):
     # Those that _KEYWORDS can express.
-    features = BASE_FEATURES | Feature.OWN_DROPOUT | Feature.SCALE | Feature.KV_LENGTHS | MODEL_FEATURES
+    features = (
+        BASE_FEATURES
+        | Feature.OWN_DROPOUT
+        | Feature.SCALE
+        | Feature.KV_LENGTHS
+        | MODEL_FEATURES
+        | Feature.PAGES
+        | Feature.MLA
+        | FP8_FEATURES
+    )
 
     def __init__(self, name: str, function: Callable[..., torch.Tensor]) -> None:
         super().__init__(name)
@@ -138,11 +166,13 @@ class UserFunction(Implementation):
 
     def _keywords(self, problem: Problem) -> dict[str, object]:
         keywords = {}
+        # With a cache's lengths, the queries' offsets say all that `lengths` and `requests` do.
+        by_offsets = problem.pages is not None and self._takes("cu_seqlens_q")
         for name, keyword in _KEYWORDS.items():
             if name == "lengths" and (problem.kv_lengths or self._takes("requests")):
                 continue  # `requests` says it all
             needed, taken = keyword.needed(problem), self._takes(name)
-            if needed and not taken:
+            if needed and not taken and not (by_offsets and name in ("lengths", "requests")):
                 raise Unsupported(f"the function has no parameter `{name}`")
             if taken and (needed or keyword.always_passed):
                 keywords[name] = keyword.value(problem)
@@ -150,7 +180,7 @@ class UserFunction(Implementation):
 
     def plan(self, problem: Problem) -> int:
         self._keywords(problem)
-        return problem.score_count * problem.torch_dtype.itemsize if self.materialised else 0
+        return problem.score_count * problem.output_dtype.itemsize if self.materialised else 0
 
     def bind(self, problem: Problem) -> Attention:
         return functools.partial(self._function, **self._keywords(problem))
