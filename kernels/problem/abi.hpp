@@ -9,6 +9,7 @@
 #include "attnbench/attention.h"
 #include "attnbench/plugin.h"
 #include "problem/problem.hpp"
+#include "problem/stored_rows.hpp"
 
 namespace attnbench {
 
@@ -145,7 +146,7 @@ Problem from_abi(const Abi& given) {
   };
   problem.q = by_query(abi.q);
   problem.k = by_key(abi.k);
-  problem.v = by_key(problem.mla ? abi.k : abi.v);
+  problem.v = by_key(abi.v);
   problem.o = by_query(abi.o);
   problem.d_o = by_query(abi.d_o);
   problem.d_q = by_query(abi.d_q);
@@ -156,7 +157,8 @@ Problem from_abi(const Abi& given) {
   if (problem.dtype == Dtype::kE4m3) problem.o.dtype = info_of(problem.dtype).output;
   problem.q_scale = options.q_scale;
   problem.k_scale = options.k_scale;
-  problem.v_scale = problem.mla ? options.k_scale : options.v_scale;
+  problem.v_scale = options.v_scale;
+  share_keys(problem);
   problem.sink_logits = sink_view(problem, const_cast<float*>(options.sinks));
   problem.d_sinks = sink_view(problem, options.d_sinks);
   problem.sequence_starts = abi.pattern.sequence_starts;

@@ -74,6 +74,11 @@ inline std::string_view missing_feature(const Problem& problem, Features support
   return {};
 }
 
+// No implementation has a backward pass for these.
+constexpr bool is_for_inference(const Attention& attention) {
+  return is_paged(attention) || attention.mla || is_quantised(attention);
+}
+
 // What plug-in ABI 1 began with, for lists to build on. Nothing is ever added to it.
 inline constexpr Features kBaseFeatures =
     ATTNBENCH_FEATURE_F16 | ATTNBENCH_FEATURE_BF16 | ATTNBENCH_FEATURE_F32 | ATTNBENCH_FEATURE_TF32 |
@@ -82,17 +87,10 @@ inline constexpr Features kBaseFeatures =
     ATTNBENCH_FEATURE_DETERMINISTIC | ATTNBENCH_FEATURE_LENGTHS | ATTNBENCH_FEATURE_BLOCK_MASK |
     ATTNBENCH_FEATURE_MASK | ATTNBENCH_FEATURE_DROPOUT;
 
-// What the GPU's `naive` supports.
-inline constexpr Features kNaiveFeatures = kBaseFeatures | ATTNBENCH_FEATURE_SCALE |
-                                           ATTNBENCH_FEATURE_V_HEAD_DIM | ATTNBENCH_FEATURE_SOFTCAP |
-                                           ATTNBENCH_FEATURE_SINKS | ATTNBENCH_FEATURE_CHUNK;
-
-// What both implementations on the CPU support.
-inline constexpr Features kCpuFeatures = kNaiveFeatures | ATTNBENCH_FEATURE_KV_LENGTHS;
-
-// What libattnbench's kernels support.
-inline constexpr Features kLibraryFeatures = kNaiveFeatures | ATTNBENCH_FEATURE_KV_LENGTHS |
-                                             ATTNBENCH_FEATURE_PAGES | ATTNBENCH_FEATURE_MLA |
-                                             ATTNBENCH_FEATURE_E4M3 | ATTNBENCH_FEATURE_KV_E4M3;
+// What libattnbench's kernels support. The other built-in implementations match them.
+inline constexpr Features kLibraryFeatures =
+    kBaseFeatures | ATTNBENCH_FEATURE_SCALE | ATTNBENCH_FEATURE_KV_LENGTHS | ATTNBENCH_FEATURE_V_HEAD_DIM |
+    ATTNBENCH_FEATURE_SOFTCAP | ATTNBENCH_FEATURE_SINKS | ATTNBENCH_FEATURE_CHUNK | ATTNBENCH_FEATURE_PAGES |
+    ATTNBENCH_FEATURE_MLA | ATTNBENCH_FEATURE_E4M3 | ATTNBENCH_FEATURE_KV_E4M3;
 
 }  // namespace attnbench

@@ -17,11 +17,6 @@ ATTNBENCH_HOST_DEVICE RowId paged_row(const PageTable& table, int64_t page_size,
   return {table.entries[key.batch * table.stride + key.token / page_size], key.head, key.token % page_size};
 }
 
-// The row of K and V that holds a key, paged or not. A paged problem must not be packed.
-ATTNBENCH_HOST_DEVICE RowId key_row(const Problem& problem, const RowId& key) {
-  return problem.page_size > 0 ? paged_row(problem.page_table, problem.page_size, key) : key;
-}
-
 // One of a problem's tensors as a list of sequences, whether it is dense, packed or paged. In the rows that
 // its methods take, `batch` is a sequence, numbered as in attnbench_paging, and `token` counts from its
 // start.
@@ -48,5 +43,28 @@ struct StoredRows {
     return scale_of(scales, row.batch, row.head / group);
   }
 };
+
+// Under `mla`, points V at K.
+constexpr void share_keys(Problem& problem) {
+  if (!problem.mla) return;
+  problem.v = problem.k;
+  problem.v.head_dim = problem.value_dim();
+  problem.v_scale = problem.k_scale;
+}
+
+// Of Q, K, V or dO.
+inline StoredRows stored_rows(const Problem& problem, TensorView Problem::*tensor) {
+  StoredRows rows = {
+      .view = problem.*tensor, .starts = problem.sequence_starts, .sequences = problem.sequences};
+  if (tensor == &Problem::k || tensor == &Problem::v) {
+    if (problem.kv_sequence_starts != nullptr) rows.starts = problem.kv_sequence_starts;
+    rows.page_table = problem.page_table;
+    rows.scales = tensor == &Problem::k ? problem.k_scale : problem.v_scale;
+  } else if (tensor == &Problem::q) {
+    rows.scales = problem.q_scale;
+    rows.group = problem.group();
+  }
+  return rows;
+}
 
 }  // namespace attnbench

@@ -12,6 +12,7 @@ attnbench_library(
           reference.cpp
           rounds.cpp
           runner.cpp
+          scales.cpp
           tensors.cpp
           tracer.cpp
           input_set.cpp

@@ -2,8 +2,11 @@
 
 #include <algorithm>
 #include <array>
+#include <tuple>
+#include <utility>
 
 #include "base/random.hpp"
+#include "problem/features.hpp"
 #include "spec/lengths.hpp"
 #include "spec/pattern.hpp"
 #include "spec/requests.hpp"
@@ -45,6 +48,11 @@ constexpr std::array kDropouts = {0.1, 0.25, 0.5};
 constexpr std::array kScales = {0.01, 0.3, 1.0};
 constexpr std::array kSoftcaps = {2.0, 30.0, 50.0};
 constexpr std::array kDensities = {"0.3", "0.5", "0.8"};
+constexpr std::array<int64_t, 8> kPageSizes = {1, 2, 3, 16, 16, 48, 64, 256};
+constexpr std::array<int64_t, 6> kLatentHeads = {16, 16, 24, 32, 64, 128};
+// head_dim and v_head_dim.
+constexpr std::array<std::pair<int64_t, int64_t>, 4> kE4m3HeadDims = {
+    {{64, 64}, {128, 128}, {192, 128}, {256, 256}}};
 // With fewer, what a pattern leaves is too little for a stable relative error.
 constexpr int64_t kFewestPatternKeys = 24;
 constexpr int64_t kFewestPackedTokens = 40;
@@ -146,6 +154,56 @@ void draw_requests(Case& c, Random& random) {
   c.kv_heads *= c.batch;
 }
 
+// DeepSeek's decode: a few queries, and many heads that share one latent.
+void draw_latent_decode(Case& c, bool small, Random& random) {
+  c.head_dim = 576;
+  c.v_head_dim = 512;
+  c.batch = random.between(1, small ? 2 : 9);
+  c.heads = small ? kLatentHeads.front() : random.pick(kLatentHeads);
+  c.kv_heads = 1;
+  c.seq = random.between(1, 4);
+  c.seq_kv = draw_length({kFewestPatternKeys, small ? 300 : 9000}, random);
+  c.lengths = c.requests = Label::kNone;
+  if (random.one_in(2)) return;
+  c.batch = 1;
+  draw_requests(c, random);
+}
+
+// Pages, MLA or a cache in e4m3, and each of the others by chance.
+void draw_cache(Case& c, bool small, Random& random) {
+  const int64_t certain = random.below(5);
+  c.dropout = 0;
+  c.block_mask = c.mask = Label::kNone;
+  if (random.one_in(2) && !is_packed(c) && c.seq_kv >= kFewestPatternKeys) draw_requests(c, random);
+  if (random.one_in(3)) draw_model_options(c, random);
+  if (certain < 3 || random.one_in(2)) c.page_size = random.pick(kPageSizes);
+  c.mla = certain == 3 || random.one_in(6);
+  if (c.mla) c.v_head_dim = 8 * random.between(1, c.head_dim / 8);
+  if (c.mla && element_bytes(c.dtype) == 2 && random.one_in(2)) draw_latent_decode(c, small, random);
+  c.quantised_kv = element_bytes(c.dtype) == 2 && (certain == 4 || random.one_in(4));
+}
+
+// Mostly what FP8 kernels take, which is less than what the other dtypes' do.
+void fit_to_e4m3(Case& c, Random& random) {
+  if (random.one_in(8)) return;
+  if (!random.one_in(4)) std::tie(c.head_dim, c.v_head_dim) = random.pick(kE4m3HeadDims);
+  c.dropout = c.softcap = 0;
+  c.block_mask = c.mask = Label::kNone;
+  c.sinks = false;
+}
+
+// Rows in e4m3 are then aligned as those of multiples of 8 are in 16 bits.
+void round_head_dims(Case& c) {
+  for (int64_t* channels : {&c.head_dim, &c.v_head_dim}) *channels = (*channels + 15) / 16 * 16;
+}
+
+void draw_inference(Case& c, bool may_change_dtype, bool small, Random& random) {
+  if (may_change_dtype && random.one_in(8)) c.dtype = Dtype::kE4m3;
+  if (c.dtype == Dtype::kE4m3) fit_to_e4m3(c, random);
+  if (random.one_in(c.dtype == Dtype::kE4m3 ? 12 : 3)) draw_cache(c, small, random);
+  if (is_quantised(c)) round_head_dims(c);
+}
+
 // It does not depend on how many are asked for.
 Case random_case(const CheckSelection& selection, int64_t index) {
   Random random(derive_seed(selection.seed, index));
@@ -159,6 +217,7 @@ Case random_case(const CheckSelection& selection, int64_t index) {
   draw_mask(c, random);
   c.dtype = selection.dtypes.empty() ? random.pick(kDtypes) : random.pick(selection.dtypes);
   c.pass = selection.passes.empty() ? random.pick(kPasses) : random.pick(selection.passes);
+  if (c.dtype == Dtype::kE4m3 && selection.passes.empty()) c.pass = Pass::kFwd;
   c.layout = random.one_in(3) ? Layout::kBhsd : Layout::kBshd;
   c.v_stride_mult = random.one_in(4) ? random.between(2, 3) : 1;
   c.deterministic = random.one_in(3);
@@ -168,6 +227,7 @@ Case random_case(const CheckSelection& selection, int64_t index) {
   if (random.one_in(6)) draw_model_options(c, random);
   if (random.one_in(10) && !has_pattern(c) && !has_dropout(c) && c.seq_kv >= kFewestPatternKeys)
     draw_requests(c, random);
+  if (!has_backward(c)) draw_inference(c, selection.dtypes.empty(), small, random);
   return PatternResolver(selection.seed).resolve(c);
 }
 
@@ -179,16 +239,18 @@ bool is_selected(const EdgeCase& edge, const CheckSelection& selection) {
   return edge.cost != Cost::kHuge || selection.device != DeviceKind::kCpu;
 }
 
-std::vector<Dtype> dtypes_for(const EdgeCase& edge, const CheckSelection& selection) {
+std::vector<Dtype> dtypes_for(const EdgeCase& edge, const Case& shape, bool only_on_gpu,
+                              const CheckSelection& selection) {
   std::vector<Dtype> dtypes = selection.dtypes;
   if (dtypes.empty()) std::ranges::transform(kDtypeTable, std::back_inserter(dtypes), &DtypeInfo::dtype);
   if (!edge.dtypes.empty()) {
     std::erase_if(
         dtypes, [&](Dtype dtype) { return std::count(edge.dtypes.begin(), edge.dtypes.end(), dtype) == 0; });
   }
+  if (shape.quantised_kv) std::erase_if(dtypes, [](Dtype dtype) { return element_bytes(dtype) != 2; });
   const bool costly =
       selection.device == DeviceKind::kCpu ? edge.cost != Cost::kSmall : edge.cost == Cost::kHuge;
-  if (costly && !dtypes.empty()) return {dtypes.front()};
+  if ((costly || only_on_gpu) && !dtypes.empty()) return {dtypes.front()};
   return dtypes;
 }
 
@@ -201,15 +263,19 @@ std::vector<Pass> passes_for(const EdgeCase& edge, const CheckSelection& selecti
 
 void add_edge_case(std::vector<CheckCase>& cases, const EdgeCase& edge, const CheckSelection& selection) {
   PatternResolver patterns(selection.seed);
-  for (Case c : edge.shapes) {
-    for (const Dtype dtype : dtypes_for(edge, selection)) {
+  const auto add = [&](Case c, bool only_on_gpu) {
+    for (const Dtype dtype : dtypes_for(edge, c, only_on_gpu, selection)) {
       for (const Pass pass : passes_for(edge, selection)) {
         c.dtype = dtype;
         c.pass = pass;
+        if (has_backward(c) && is_for_inference(c)) continue;
         cases.push_back({patterns.resolve(c), std::string(edge.name)});
       }
     }
-  }
+  };
+  for (const Case& c : edge.shapes) add(c, false);
+  if (selection.small || selection.device == DeviceKind::kCpu) return;
+  for (const Case& c : edge.gpu_shapes) add(c, true);
 }
 
 }  // namespace

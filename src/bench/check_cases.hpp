@@ -22,6 +22,7 @@ struct EdgeCase {
 
   std::string_view name;
   std::vector<Case> shapes{};
+  std::vector<Case> gpu_shapes{};  // too slow for the CPU and for compute-sanitizer; they run in one dtype
   InputRecipe inputs{};
   int64_t k_stride_mult = 1;
   std::vector<Dtype> dtypes{};  // empty is all of them

@@ -111,9 +111,7 @@ class Device {
   virtual void fill_channels(const TensorView& view, int64_t first_channel, const TensorView& source,
                              const int32_t* head_map) = 0;
   // Sets every byte of batch entry b's tokens from used[b] on to 0xFF. `used` is device memory.
-  virtual void poison_tails(const TensorView& /*view*/, const int32_t* /*used*/) {
-    throw UnsupportedError("this device has no paged caches");
-  }
+  virtual void poison_tails(const TensorView& view, const int32_t* used) = 0;
   virtual void checksum(const void* data, size_t bytes, uint64_t* digest) = 0;
 
   // As in harness/tensor_ops.hpp and harness/reference.hpp, but the spans and results are host memory.
@@ -127,7 +125,8 @@ class Device {
   virtual std::vector<ProductSums> sum_products(const TensorView& a, const TensorView& b, int64_t group) = 0;
   // Whether reference_query_rows takes any packed problem whole, with its key lengths, pages and scales.
   virtual bool reference_takes_batches() const { return false; }
-  // These three take no kv_sequence_starts; bench/reference.hpp does.
+  // Otherwise these three take no packed sequences with keys, pages or scales of their own;
+  // bench/reference.hpp does.
   virtual QueryReference reference_query_rows(const Problem& problem, std::span<const RowId> rows,
                                               const Rounding& rounding) = 0;
   virtual KeyReference reference_key_rows(const Problem& problem, int64_t batch, int64_t kv_head,

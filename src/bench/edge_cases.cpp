@@ -57,6 +57,35 @@ Case sharing_keys(Case c) {
   return c;
 }
 
+Case grouped(int64_t kv_heads, Case c) {
+  c.kv_heads = kv_heads;
+  return c;
+}
+
+Case paged(int64_t page_size, const Case& c) {
+  return with(&Case::page_size, page_size, c);
+}
+
+Case latent(int64_t v_head_dim, const Case& c) {
+  return with(&Case::mla, true, with(&Case::v_head_dim, v_head_dim, c));
+}
+
+// As DeepSeek decodes.
+Case latent_decode(std::string_view requests, int64_t heads) {
+  return latent(512, grouped(1, causal(served(requests, heads, 576))));
+}
+
+Case e4m3_cache(const Case& c) {
+  return with(&Case::quantised_kv, true, c);
+}
+
+Case with_all_options(Case c) {
+  c.softcap = 3;
+  c.sinks = true;
+  c.chunk = 80;
+  return c;
+}
+
 constexpr Distribution constant(float value) {
   return {.mean = value, .deviation = 0};
 }
@@ -200,10 +229,99 @@ EdgeCase two_head_sizes() {
 EdgeCase all_options() {
   Case c = with(&Case::dropout, 0.1, sharing_keys(causal(packed("90+0+150", 4, 96), 70)));
   c.v_head_dim = 64;
-  c.softcap = 3;
-  c.sinks = true;
-  c.chunk = 80;
-  return on_normal_inputs("all-options", {c});
+  return on_normal_inputs("all-options", {with_all_options(c)});
+}
+
+// Caches that end on, before and after the end of a page, and that are shorter than one.
+EdgeCase page_sizes() {
+  std::vector<Case> shapes;
+  for (const int64_t page_size : {1, 2, 3, 16, 48, 256}) {
+    shapes.push_back(paged(page_size, sharing_keys(causal(served("q1s96_q1s257_q70s143_q1_2q4s47", 4,
+                                                                 page_size % 3 == 1 ? 128 : 64)))));
+  }
+  return on_normal_inputs("page-sizes", std::move(shapes));
+}
+
+// Dense batches and empty sequences in pages, and pages whose heads or tokens lie apart.
+EdgeCase paged_layouts() {
+  return on_normal_inputs(
+      "paged-layouts",
+      {paged(16, with(&Case::layout, Layout::kBhsd, grouped(2, causal(shape(3, 6, 2, 150))))),
+       paged(64, strided_v(shape(2, 1, 130, 70, 256))), paged(5, causal(packed("0+130+0+1+70+0", 2, 72)))});
+}
+
+// A window or a chunk begins within a page, and hides whole ones.
+EdgeCase paged_options() {
+  return on_normal_inputs(
+      "paged-options",
+      {paged(16, grouped(1, causal(served("q1s300_q90s200_q3s41", 7, 128), 37))),
+       paged(48, with_all_options(grouped(2, causal(served("q1s300_q90s200_q3s41", 10), 70)))),
+       paged(3, with(&Case::v_head_dim, 128, served("q2s100_q40s65", 2, 192)))});
+}
+
+// Long requests are split, and their sinks must join only once. On a GPU there are more requests than
+// multiprocessors, and prefills with more tiles.
+EdgeCase split_requests() {
+  const Case c = grouped(1, causal(served("q1s9000_3q1s40_q4s2500", 4, 128)));
+  EdgeCase edge =
+      on_normal_inputs("split-requests", {paged(16, c), paged(1, with(&Case::sinks, true, c))}, Cost::kLarge);
+  edge.gpu_shapes = {paged(16, grouped(2, causal(served("300q1s100_q1s70000_q700s3000_20q3s1500", 8, 128)))),
+                     paged(256, grouped(4, causal(served("3q1100_q600s5000_q1s5000", 16, 128), 2000)))};
+  return edge;
+}
+
+// A cache of over 2^31 elements and 4 GiB, whose pages lie all over it.
+EdgeCase page_overflow() {
+  return on_normal_inputs("page-overflow", {paged(16, causal(served("32q1s16k_q130s16k", 32, 128)))},
+                          Cost::kHuge);
+}
+
+// V as a part of K, and as all of it.
+EdgeCase shared_values() {
+  return on_normal_inputs(
+      "mla",
+      {latent(64, sharing_keys(causal(shape(2, 4, 70, 150, 96)))), latent(128, shape(1, 2, 3, 300, 128)),
+       paged(16, latent(128, with_all_options(grouped(1, causal(served("q1s300_q40s90", 5, 192))))))});
+}
+
+EdgeCase latent_decodes() {
+  EdgeCase edge = on_normal_inputs(
+      "mla-decode", {latent(512, grouped(1, shape(2, 16, 1, 130, 576))),
+                     paged(64, latent_decode("q1s64_q2s129_q3s191_q4", 16)),
+                     paged(3, with_all_options(causal(latent_decode("q1s300_q4s90", 24), 70)))});
+  edge.gpu_shapes = {paged(64, latent_decode("q1s20000_150q1s200_q2s4097", 16)),
+                     paged(16, latent_decode("q1s5000_q4s1000_q3s65_q2s2048", 128)),
+                     paged(1, latent_decode("3q2s700", 64)), latent_decode("q1s9000_q4s333", 32)};
+  edge.dtypes = {Dtype::kF16, Dtype::kBf16};
+  return edge;
+}
+
+EdgeCase e4m3_caches() {
+  const Case mixed = grouped(2, causal(served("q1s257_q70s143_q1_2q4s47", 8, 128)));
+  EdgeCase edge = on_normal_inputs(
+      "fp8-cache",
+      {e4m3_cache(sharing_keys(causal(shape(2, 4, 130, 200)))), e4m3_cache(mixed),
+       e4m3_cache(paged(16, mixed)),
+       e4m3_cache(paged(3, with_all_options(grouped(2, causal(served("q1s300_q90s200", 6, 256), 70))))),
+       e4m3_cache(latent(64, shape(2, 2, 3, 150, 96))),
+       e4m3_cache(paged(64, latent_decode("q1s64_q4s129", 16)))});
+  edge.gpu_shapes = {
+      e4m3_cache(paged(16, grouped(2, causal(served("200q1s100_q1s40000_q300s2000", 8, 128))))),
+      e4m3_cache(paged(64, latent_decode("q1s9000_q2s700", 128)))};
+  return edge;
+}
+
+// FP8 tensor cores keep about 14 bits of a sum, and e4m3 holds no weight far below a row's largest. Both lose
+// little on a V whose mean is 0. The shapes for a GPU have enough queries that no kernel splits their keys.
+EdgeCase on_128k_keys(std::string_view name, const ScoreShift& shift) {
+  constexpr int64_t kKeys = 131072;
+  EdgeCase edge = on_normal_inputs(name, {shape(1, 1, 8, kKeys)}, Cost::kLarge);
+  for (const int64_t head_dim : {64, 128, 256})
+    edge.gpu_shapes.push_back(grouped(1, shape(1, 24, 1024, kKeys, head_dim)));
+  edge.inputs = {.name = "positive", .v = {.mean = 4}, .shift = shift};
+  edge.dtypes = {Dtype::kE4m3};
+  edge.binds_only_fused = true;
+  return edge;
 }
 
 }  // namespace
@@ -242,12 +360,24 @@ const std::vector<EdgeCase>& edge_cases() {
       all_options(),
       probe("request-edge", causal(served("q1s3_q2s4_q1", 1)), {2, 5, 5.5, 8}),
       mixed_requests(),
+      probe("page-edge", paged(2, causal(served("q1s3_q1s5", 1))), {2, 6}),
+      page_sizes(),
+      paged_layouts(),
+      paged_options(),
+      split_requests(),
+      shared_values(),
+      latent_decodes(),
+      e4m3_caches(),
+      on_128k_keys("fp8-long-sum", {}),
+      // The other keys have a seventh of the weight.
+      on_128k_keys("fp8-first-key", {14, ScoreShift::Keys::kFirst}),
       last_key(),
       on_normal_inputs("grid-limits", {shape(65536, 1, 1, 1), shape(1, 65536, 1, 1), shape(256, 256, 1, 1)},
                        Cost::kLarge),
       // Over 2^31 scores, then over 2^31 elements in each tensor.
       on_normal_inputs("score-overflow", {shape(1, 33, 8192, 8192)}, Cost::kHuge),
       on_normal_inputs("offset-overflow", {shape(1025, 128, 128, 128, 128)}, Cost::kHuge),
+      page_overflow(),
   };
   return kAll;
 }

@@ -95,6 +95,7 @@ struct Traits {
   bool materialised = false;
   bool own_dropout = false;        // it draws its mask its own way, which the reference cannot know
   bool repeatable_output = false;  // O has the same bits in every call, whether or not the case asks
+  bool scalar_scales = false;      // it takes one scale for a whole tensor in e4m3
 };
 
 class Implementation {
@@ -107,6 +108,8 @@ class Implementation {
     if (const std::string_view missing = missing_feature(problem, traits_.features); !missing.empty()) {
       throw UnsupportedError("it does not support " + std::string(missing));
     }
+    if (has_backward(problem) && is_for_inference(problem))
+      throw UnsupportedError("pages, MLA and e4m3 have no backward pass");
     return bind_supported(problem);
   }
 

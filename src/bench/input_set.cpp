@@ -73,7 +73,8 @@ InputSet::InputSet(const Session& session, const Case& c, const CaseTensors& ten
     : session_(session),
       case_(c),
       tensors_(tensors),
-      source_(session.device, c, std::move(recipe)),
+      recipe_(std::move(recipe)),
+      source_(session.device, c, recipe_),
       reference_(session, c, tensors.problem()),
       number_(number),
       seed_(derive_seed(session.settings.seed, number)) {
@@ -97,8 +98,7 @@ void InputSet::load() {
   session_.announce("");
   for (const Tensor& input : tensors_.inputs()) input.buffer.poison();
   redraw();
-  if (source_.recipe().edge_dominated)
-    amplify_edge_keys(session_.device, case_, tensors_.problem(), query_samples_.front());
+  if (source_.recipe().edge_dominated) source_.amplify_edge_keys(tensors_.problem(), query_samples_.front());
   input_digests_ = tensors_.digests(tensors_.inputs());
   if (tensors_.layer() != nullptr) {
     // Some implementations launch while they prepare, before the layer has given them anything to read.
@@ -106,6 +106,8 @@ void InputSet::load() {
   } else if (expected_.empty()) {
     expected_ = compute_reference();
     if (case_.sinks && has_backward(case_)) expected_d_sinks_ = reference_.sink_gradients();
+    const bool is_timed = session_.mode == Mode::kMeasure || session_.mode == Mode::kBreakdown;
+    if (is_quantised(case_) && is_timed && number_ == 0) unquantised_ = compute_unquantised();
   }
 }
 
@@ -156,6 +158,25 @@ std::vector<InputSet::Expected> InputSet::compute_reference() const {
   return results;
 }
 
+std::optional<ExpectedRows> InputSet::compute_unquantised() const {
+  const Case original = unquantised(case_);
+  try {
+    const CaseTensors tensors(session_.device, original, session_.settings.seed);
+    const InputSource source(session_.device, case_, recipe_, false);
+    source.fill(tensors.problem(), seed_);
+    const std::vector<RowId>& rows = query_samples_.front();
+    return ExpectedRows{rows, Reference(session_, original, tensors.problem()).query_rows(rows, {}).o};
+  } catch (const OutOfMemoryError&) {
+    return std::nullopt;
+  }
+}
+
+std::optional<double> InputSet::unquantised_error() const {
+  if (!unquantised_) return std::nullopt;
+  const std::vector<float> actual = session_.device.gather_rows(tensors_.problem().o, unquantised_->rows);
+  return compare_rows(*unquantised_, actual, std::numeric_limits<double>::infinity()).rel_error;
+}
+
 double InputSet::judge(const Measurement& measurement) const {
   require_inputs_intact();
   const bool in_layer = tensors_.layer() != nullptr;
@@ -178,7 +199,8 @@ double InputSet::judge(const Measurement& measurement) const {
   if (stayed_inside && stores_coarse_scores && source_.recipe().large_scores) {
     throw UnsupportedError(
         fmt::format("it stores the scores in {}, which cannot hold those of {} inputs ({})",
-                    info_of(case_.dtype).name, name(), failures.substr(0, failures.find_first_of(",\n"))));
+                    info_of(info_of(case_.dtype).output).name, name(),
+                    failures.substr(0, failures.find_first_of(",\n"))));
   }
   throw WrongResult(failures);
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -32,7 +33,12 @@ class InputSet {
   // WrongResult, or UnsupportedError if the implementation stores scores that its dtype cannot hold.
   double judge(const Measurement& measurement) const;
 
+  // The relative error of O against attention on the inputs before they were rounded to e4m3. Only a timed
+  // case's first set has it, and only if there was room for those inputs.
+  std::optional<double> unquantised_error() const;
+
   std::string_view name() const { return source_.recipe().name; }
+  bool has_varied_scales() const { return source_.recipe().varied_scales; }
 
  private:
   struct ExpectedSample : ExpectedRows {
@@ -44,6 +50,7 @@ class InputSet {
 
   std::vector<Expected> compute_rows(const Rounding& rounding) const;
   std::vector<Expected> compute_reference() const;
+  std::optional<ExpectedRows> compute_unquantised() const;
   // Appends a line to `failures` for each result that is off, and returns the largest relative error.
   double compare_results(const Measurement& measurement, std::string& failures) const;
   void require_inputs_intact() const;
@@ -52,6 +59,7 @@ class InputSet {
   const Session& session_;
   const Case& case_;
   const CaseTensors& tensors_;
+  InputRecipe recipe_;  // as it was asked for
   InputSource source_;
   Reference reference_;
   uint64_t number_;
@@ -61,6 +69,7 @@ class InputSet {
   std::vector<uint64_t> input_digests_;
   std::vector<Expected> expected_;  // for O, and for dQ, dK and dV
   std::vector<double> expected_d_sinks_;
+  std::optional<ExpectedRows> unquantised_;
 };
 
 }  // namespace attnbench

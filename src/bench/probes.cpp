@@ -106,6 +106,30 @@ VarianceBounds variance_interval(double rate, double count, double inverse_weigh
   return interval;
 }
 
+InputRecipe shifted_recipe(const Case& c, bool higher) {
+  const double shift = higher ? kScoreShift : -kScoreShift;
+  InputRecipe recipe = {
+      .name = higher ? "with V = 1 and all scores 200 higher" : "with V = 1 and all scores 200 lower",
+      .v = {.mean = 1, .deviation = 0},
+      .sinks = kIdleSinks};
+  if (c.mla) {  // V may be all of K, so the shift comes from Q alone
+    const double mean = shift / c.softmax_scale() / static_cast<double>(c.head_dim);
+    recipe.q.mean = static_cast<float>(std::clamp<double>(mean, -kLargestE4m3, kLargestE4m3));
+    recipe.k = recipe.v;
+    return recipe;
+  }
+  recipe.shift = {.amount = shift};
+  // FP8 tensor cores lose the small terms of a long sum, which `check` has a case for. Here few keys count.
+  if (c.dtype == Dtype::kE4m3) recipe.q.deviation = recipe.k.deviation = 3;
+  return recipe;
+}
+
+// In e4m3 a row's sum may come from the weights before they are rounded, and O may be rounded to e4m3 too.
+double ones_slack(const Case& c, const Measurement& measurement) {
+  const double limit = error_limit(padded(c), measurement.traits().materialised);
+  return std::max(kOnesSlack, c.dtype == Dtype::kE4m3 ? 2 * limit : limit);
+}
+
 }  // namespace
 
 void probe_large_scores(const Session& session, const Case& c, const CaseTensors& tensors,
@@ -118,16 +142,9 @@ void probe_large_scores(const Session& session, const Case& c, const CaseTensors
   });
   if (exact.empty()) return;
   for (const bool higher : {true, false}) {
-    const InputRecipe recipe = {
-        .name = higher ? "with V = 1 and all scores 200 higher" : "with V = 1 and all scores 200 lower",
-        .v = {.mean = 1, .deviation = 0},
-        .sinks = kIdleSinks,
-        .shift = {.amount = higher ? kScoreShift : -kScoreShift}};
-    probe(session, tensors, exact, InputSource(session.device, c, recipe),
+    probe(session, tensors, exact, InputSource(session.device, c, shifted_recipe(c, higher)),
           [&](const Measurement& measurement) {
-            const double slack =
-                std::max(kOnesSlack, error_limit(padded(c), measurement.traits().materialised));
-            return judge_ones(session.device, c, tensors.problem().o, slack);
+            return judge_ones(session.device, c, tensors.problem().o, ones_slack(c, measurement));
           });
   }
 }
@@ -145,11 +162,12 @@ void probe_dropout(const Session& session, const Case& c, const CaseTensors& ten
   seen.reserve(rows.size());
   for (const RowId& row : rows) seen.push_back(keys_seen_by(c, row.token).count);
   const int64_t periods = std::ranges::max(seen) / (kWeightsPerElement * c.value_dim()) + 1;
-  const InputSource source(session.device, c,
-                           {.name = "with equal scores",
-                            .q = {.deviation = 0},
-                            .sinks = kIdleSinks,
-                            .marked_period = periods * c.value_dim()});
+  InputRecipe recipe = {.name = "with equal scores",
+                        .q = {.deviation = 0},
+                        .sinks = kIdleSinks,
+                        .marked_period = periods * c.value_dim()};
+  if (is_quantised(c)) recipe.largest_mark = 1;
+  const InputSource source(session.device, c, recipe);
 
   Problem undropped = tensors.problem();
   source.fill(undropped, 0);

@@ -24,7 +24,10 @@ Device& Reference::device() const {
 }
 
 QueryReference Reference::query_rows(std::span<const RowId> rows, const Rounding& rounding) const {
-  if (!has_requests(case_)) return device().reference_query_rows(problem_, rows, rounding);
+  const bool takes_apart =
+      has_requests(case_) || (is_packed(case_) && (is_paged(case_) || problem_.k_scale.sequence_stride != 0));
+  if (!takes_apart || session_.device.reference_takes_batches())
+    return device().reference_query_rows(problem_, rows, rounding);
   const Sequences requests = sequences_of(case_);
   std::map<int64_t, std::vector<size_t>> places_by_request;
   for (size_t i = 0; i < rows.size(); ++i)

@@ -1,4 +1,5 @@
-// A device's fp64 reference for any case. It takes a batch of requests one by one, each as a dense problem.
+// A device's fp64 reference for any case. It takes packed sequences that have keys, pages or scales of their
+// own one by one, each as a dense problem.
 #pragma once
 
 #include <cstdint>

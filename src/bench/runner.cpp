@@ -58,8 +58,7 @@ const Case& within_limit(const Case& c, const EdgeCase& edge, size_t limit_bytes
 
 // A layer computes its V, so there the edges cannot be raised.
 InputRecipe second_recipe(Mode mode, const Case& c) {
-  if (mode == Mode::kCheck && c.scope == Scope::kAttention)
-    return {.name = "edge-dominated", .edge_dominated = true};
+  if (mode == Mode::kCheck && c.scope == Scope::kAttention) return edge_recipe(c);
   InputRecipe recipe = recipe_of(c);
   if (input_kind(c) == InputKind::kNormal) recipe.name = "new";
   return recipe;
@@ -73,6 +72,19 @@ MemoryNeeds largest_needs(const Group& group) {
     largest.scratch_bytes = std::max(largest.scratch_bytes, needs.scratch_bytes);
   }
   return largest;
+}
+
+// Those that are left out get a note.
+Group able_to_take(const InputSet& inputs, const Group& group) {
+  Group able;
+  for (Measurement* measurement : still_running(group)) {
+    if (inputs.has_varied_scales() && measurement->traits().scalar_scales) {
+      measurement->row().add_note("it takes one scale for a whole tensor, and was checked only with those");
+    } else {
+      able.push_back(measurement);
+    }
+  }
+  return able;
 }
 
 void evict(Measurement& measurement) {
@@ -142,7 +154,8 @@ void CaseRun::exercise(const Group& group, Verifier& verifier) {
   } else {
     measure(group, verifier);
   }
-  for (InputSet& inputs : revealing_) verifier.verify(exact, inputs, CheckedLaunch::kPlain);
+  for (InputSet& inputs : revealing_)
+    verifier.verify(able_to_take(inputs, exact), inputs, CheckedLaunch::kPlain);
   if (!tensors_.overwritten_pattern().empty()) tensors_.fill_patterns();
   probe_large_scores(session_, case_, tensors_, group);
   probe_dropout(session_, case_, tensors_, group);

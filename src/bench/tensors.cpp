@@ -4,7 +4,10 @@
 #include <array>
 
 #include "base/random.hpp"
+#include "bench/scales.hpp"
+#include "problem/stored_rows.hpp"
 #include "spec/layer_shape.hpp"
+#include "spec/pages.hpp"
 #include "spec/pattern.hpp"
 
 namespace attnbench {
@@ -24,7 +27,8 @@ struct AttentionTensor {
   Distribution InputRecipe::*distribution = nullptr;
 
   bool exists_in(const Attention& attention) const {
-    return (!backward_only || has_backward(attention)) && (shape != Like::kSinks || attention.sinks);
+    return (!backward_only || has_backward(attention)) && (shape != Like::kSinks || attention.sinks) &&
+           (view != &Problem::v || !attention.mla);
   }
 };
 
@@ -41,11 +45,34 @@ constexpr auto kAttentionTensors = std::to_array<AttentionTensor>({
     {"dsinks", Role::kOutput, &Problem::d_sinks, Like::kSinks, true},
 });
 
+struct ScaleTensor {
+  std::string_view name;
+  attnbench_scale Problem::*scale;
+  TensorView Problem::*of;
+
+  bool exists_in(const Problem& problem) const {
+    return (problem.*of).dtype == Dtype::kE4m3 && (of != &Problem::v || !problem.mla);
+  }
+};
+
+constexpr auto kScaleTensors = std::to_array<ScaleTensor>({
+    {"scales of Q", &Problem::q_scale, &Problem::q},
+    {"scales of K", &Problem::k_scale, &Problem::k},
+    {"scales of V", &Problem::v_scale, &Problem::v},
+});
+
+Dtype dtype_of(const Case& c, const AttentionTensor& tensor) {
+  if (tensor.view == &Problem::q) return c.dtype;
+  return tensor.view == &Problem::k || tensor.view == &Problem::v ? c.kv_dtype() : info_of(c.dtype).output;
+}
+
 TensorView view_of(const Case& c, const AttentionTensor& tensor, int64_t stride_mult) {
   if (tensor.shape == Like::kSinks) return sink_view(c, nullptr);
   const bool by_key = tensor.shape == Like::kK || tensor.shape == Like::kV;
   const int64_t heads = by_key ? c.kv_heads : c.heads;
-  const int64_t tokens = by_key ? c.seq_kv : c.seq;
+  const bool in_pages = by_key && is_paged(c);
+  const int64_t keys = in_pages ? c.page_size : c.seq_kv;
+  const int64_t tokens = by_key ? keys : c.seq;
   const int64_t channels = tensor.shape == Like::kV || tensor.shape == Like::kO ? c.value_dim() : c.head_dim;
   const bool heads_inside = c.layout == Layout::kBshd;
   const int64_t row = channels * stride_mult;
@@ -53,8 +80,7 @@ TensorView view_of(const Case& c, const AttentionTensor& tensor, int64_t stride_
                                     .batch_stride = heads * tokens * row,
                                     .head_stride = heads_inside ? channels : tokens * row,
                                     .token_stride = heads_inside ? heads * row : row};
-  const Dtype dtype = tensor.role == Role::kOutput ? info_of(c.dtype).output : c.dtype;
-  return {strides, dtype, c.batch, heads, tokens, channels};
+  return {strides, dtype_of(c, tensor), in_pages ? cache_pages(c) : c.batch, heads, tokens, channels};
 }
 
 size_t span_bytes(const TensorView& view) {
@@ -99,6 +125,46 @@ void add_patterns(const Case& c, std::vector<TensorEntry>& table) {
   add_mask("mask", content->mask, &Problem::mask);
 }
 
+void add_page_table(const Case& c, std::vector<TensorEntry>& table) {
+  if (!is_paged(c)) return;
+  const auto add = [&](std::string_view name, int64_t count, const int32_t* PageTable::*pointer,
+                       auto values_of) {
+    const size_t bytes = count * sizeof(int32_t);
+    table.push_back(
+        {.name = name,
+         .role = Role::kPattern,
+         .bytes = bytes,
+         .attach = [=](Problem& problem,
+                       std::byte* data) { problem.page_table.*pointer = reinterpret_cast<int32_t*>(data); },
+         .upload =
+             [=](Device& device, std::byte* data) {
+               device.upload(data, std::invoke(values_of, PagePool(c)).data(), bytes);
+             }});
+  };
+  const TableShape shape = table_shape(c);
+  add("page table", shape.sequences * shape.width, &PageTable::entries, &PagePool::table);
+  add("cache lengths", shape.sequences, &PageTable::lengths, &PagePool::lengths);
+}
+
+void add_scales(const Problem& problem, std::vector<TensorEntry>& entries) {
+  for (const ScaleTensor& tensor : kScaleTensors) {
+    if (!tensor.exists_in(problem)) continue;
+    const TensorView view = scale_view(problem, problem.*tensor.scale);
+    entries.push_back({.name = tensor.name,
+                       .role = Role::kInput,
+                       .bytes = span_bytes(view),
+                       .view = view,
+                       .attach =
+                           [&tensor](Problem& target, std::byte* data) {
+                             (target.*tensor.scale).data = reinterpret_cast<float*>(data);
+                           },
+                       .distribution =
+                           [](const InputRecipe&) {
+                             return Distribution{1, 0};
+                           }});
+  }
+}
+
 void add_layer_tensors(const Case& c, std::vector<TensorEntry>& table) {
   for (const LayerTensor& tensor : layer_shape(c).tensors()) {
     const int64_t size = tensor.rows * tensor.columns;
@@ -138,7 +204,25 @@ Problem lay_out(const Case& c, int64_t k_stride_mult) {
     if (tensor.view == &Problem::v) stride_mult = c.v_stride_mult;
     problem.*tensor.view = view_of(c, tensor, stride_mult);
   }
+  if (is_paged(c)) problem.page_table.width = problem.page_table.stride = table_shape(c).width;
+  for (const ScaleTensor& tensor : kScaleTensors) {
+    if (tensor.exists_in(problem))
+      problem.*tensor.scale = {nullptr, has_scales_by_sequence(c) ? c.kv_heads : 0, 1};
+  }
+  share_keys(problem);
   return problem;
+}
+
+TensorView scale_view(const Problem& problem, const attnbench_scale& scale) {
+  const int64_t rows =
+      scale.sequence_stride == 0 ? 1 : problem.batch * std::max<int64_t>(problem.sequences, 1);
+  const int64_t size = rows * problem.kv_heads;
+  return {{const_cast<float*>(scale.data), size, size, problem.kv_heads},
+          Dtype::kF32,
+          1,
+          1,
+          rows,
+          problem.kv_heads};
 }
 
 std::vector<TensorEntry> attention_tensors(const Problem& problem, Role role) {
@@ -153,12 +237,14 @@ std::vector<TensorEntry> attention_tensors(const Problem& problem, Role role) {
          .attach = [&tensor](Problem& target, std::byte* data) { (target.*tensor.view).tensor.data = data; },
          .distribution = [&tensor](const InputRecipe& recipe) { return recipe.*tensor.distribution; }});
   }
+  if (role == Role::kInput) add_scales(problem, entries);
   return entries;
 }
 
 std::vector<TensorEntry> tensor_table(const Case& c, int64_t k_stride_mult) {
   std::vector<TensorEntry> table;
   add_patterns(c, table);
+  add_page_table(c, table);
   if (c.scope == Scope::kLayer) {
     add_layer_tensors(c, table);
     return table;
@@ -196,6 +282,7 @@ CaseTensors::CaseTensors(Device& device, const Case& c, const Problem& layout, s
     std::vector<Tensor>& tensors = with_role(entry.role);
     tensors.push_back({std::move(entry), std::move(buffer)});
   }
+  share_keys(problem_);
   if (c.scope == Scope::kLayer) layer_.emplace(device, layer_shape(c), views).attach(problem_);
   fill_patterns();
 }

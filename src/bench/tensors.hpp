@@ -16,7 +16,7 @@ namespace attnbench {
 
 enum class Role {
   kInput,    // drawn anew for each set of inputs
-  kPattern,  // sequence offsets or a mask, which are the case's own
+  kPattern,  // sequence offsets, a page table or a mask, which are the case's own
   kOutput,   // poisoned before each checked launch
 };
 
@@ -34,8 +34,11 @@ struct TensorEntry {
 // The case with its tensors' extents and strides, but no memory.
 Problem lay_out(const Case& c, int64_t k_stride_mult = 1);
 
-// Q, K, V, dO and the sinks, or O, dQ, dK, dV and the sinks' gradient, as far as the problem has them. The
-// views are the problem's.
+// A tensor's scales: a row for each sequence, or one for all, with a channel for each KV head.
+TensorView scale_view(const Problem& problem, const attnbench_scale& scale);
+
+// Q, K, V, dO, the sinks and the scales, or O, dQ, dK, dV and the sinks' gradient, as far as the problem has
+// them. Under `mla` V is no tensor of its own. The views are the problem's.
 std::vector<TensorEntry> attention_tensors(const Problem& problem, Role role);
 
 // Everything that a resolved case allocates. O is the first output.
@@ -48,7 +51,7 @@ struct TensorBytes {
 
 TensorBytes bytes_of(const std::vector<TensorEntry>& table);
 
-// Draws each input from its distribution. Only enqueues.
+// Draws each input from its distribution, and sets the scales to 1. Only enqueues.
 void draw_inputs(Device& device, const Problem& problem, const InputRecipe& recipe, uint64_t seed);
 
 struct Tensor : TensorEntry {

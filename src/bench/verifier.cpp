@@ -75,6 +75,7 @@ void Verifier::launch_and_judge(Measurement& measurement, const InputSet& inputs
   const bool values_known = !(has_dropout(tensors_.problem()) && measurement.draws_own_dropout());
   Timed& timed = measurement.timed();
   timed.rel_error = std::max(timed.rel_error, inputs.judge(measurement));
+  if (kind == CheckedLaunch::kFirst && values_known) timed.unquantised_error = inputs.unquantised_error();
   if (kind == CheckedLaunch::kRepeated && values_known) require_same_bits(measurement, at_stop);
   last_digests_[&measurement] = at_stop;
   // It stands as the row's only sample where no rounds follow.

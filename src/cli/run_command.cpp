@@ -130,7 +130,7 @@ std::vector<Dtype> ceiling_dtypes(const RunRequest& request) {
   if (request.mode == protocol::Mode::kProfile) return {};  // their kernels would clutter the profile
   std::set<Dtype> dtypes;
   for (const PlannedCase& planned : request.sweep.cases) dtypes.insert(planned.problem.dtype);
-  // A row of any dtype is held against the 16-bit ceiling.
+  // A row of any dtype but e4m3 is held against the 16-bit ceiling.
   if (!dtypes.contains(Dtype::kBf16)) dtypes.insert(Dtype::kF16);
   return {dtypes.begin(), dtypes.end()};
 }

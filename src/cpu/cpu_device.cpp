@@ -16,6 +16,7 @@
 
 #include "base/random.hpp"
 #include "base/text.hpp"
+#include "bench/buffer.hpp"
 #include "bench/rounds.hpp"
 #include "cpu/implementations.hpp"
 #include "cpu/reference.hpp"
@@ -217,6 +218,14 @@ void CpuDevice::fill_channels(const TensorView& view, int64_t first_channel, con
     cpu::read_row(view, row, values.data());
     for (int64_t c = 0; c < source.head_dim; ++c) values[(first_channel + c) % view.head_dim] = channels[c];
     cpu::write_row(view, row, values.data());
+  }
+}
+
+void CpuDevice::poison_tails(const TensorView& view, const int32_t* used) {
+  for (int64_t number = 0; number < row_count(view); ++number) {
+    const RowId row = row_at(view, number);
+    if (row.token >= used[row.batch])
+      std::memset(row_address(view, row), kPoison, view.head_dim * element_bytes(view.dtype));
   }
 }
 

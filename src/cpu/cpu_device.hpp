@@ -30,6 +30,7 @@ class CpuDevice : public Device {
   void fill_normal(const TensorView& view, uint64_t seed, float mean, float deviation) override;
   void fill_channels(const TensorView& view, int64_t first_channel, const TensorView& source,
                      const int32_t* head_map) override;
+  void poison_tails(const TensorView& view, const int32_t* used) override;
   void checksum(const void* data, size_t bytes, uint64_t* digest) override;
 
   void upload(void* data, const void* host, size_t bytes) override;

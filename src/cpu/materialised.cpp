@@ -180,7 +180,7 @@ class MaterialisedOperator final : public Operator {
   }
 
   const Problem& given_;
-  const Problem& problem_;  // as it is stored: padded, if `given_` is packed
+  const Problem& problem_;  // as it is stored: dense, contiguous and dequantised
   Range queries_;
   Range keys_;
   TensorView s_{};
@@ -196,42 +196,39 @@ class MaterialisedOperator final : public Operator {
   Eigen::ArrayXf gradient_row_;
 };
 
-// Calls `copy` with the address of each padded row, and that of its packed row or null.
-template <typename Copy>
-void for_each_padded_row(const TensorView& packed, const TensorView& padded, const int32_t* starts,
-                         Copy copy) {
-  const size_t row_bytes = padded.head_dim * element_bytes(padded.dtype);
-  const int64_t sequences = padded.batch / packed.batch;
+void gather_sequences(const StoredRows& source, const TensorView& padded) {
+  std::vector<float> values(padded.head_dim);
   for (int64_t number = 0; number < row_count(padded); ++number) {
     const RowId row = row_at(padded, number);
-    const int32_t* start = starts + row.batch % sequences;
-    const RowId source = {row.batch / sequences, row.head, start[0] + row.token};
-    copy(row_address(padded, row), source.token < start[1] ? row_address(packed, source) : nullptr,
-         row_bytes);
+    const size_t row_bytes = padded.head_dim * element_bytes(padded.dtype);
+    if (row.token >= source.length(row.batch)) {
+      std::memset(row_address(padded, row), 0, row_bytes);
+    } else if (source.view.dtype == padded.dtype) {
+      std::memcpy(row_address(padded, row), row_address(source.view, source.place(row)), row_bytes);
+    } else {
+      read_row(source, row, values.data());
+      write_row(padded, row, values.data());
+    }
   }
 }
 
-Padding padding() {
-  const auto with = [](auto copy) {
-    return [copy](const TensorView& packed, const TensorView& padded, const int32_t* starts) {
-      for_each_padded_row(packed, padded, starts, copy);
-    };
-  };
-  return {.pad = with([](std::byte* padded, const std::byte* packed, size_t bytes) {
-            packed == nullptr ? std::memset(padded, 0, bytes) : std::memcpy(padded, packed, bytes);
-          }),
-          .unpad = with([](const std::byte* padded, std::byte* packed, size_t bytes) {
-            if (packed != nullptr) std::memcpy(packed, padded, bytes);
-          })};
+void unpad_sequences(const TensorView& packed, const TensorView& padded, const int32_t* starts) {
+  const StoredRows target = {.view = packed, .starts = starts, .sequences = padded.batch / packed.batch};
+  for (int64_t number = 0; number < row_count(padded); ++number) {
+    const RowId row = row_at(padded, number);
+    if (row.token >= target.length(row.batch)) continue;
+    std::memcpy(row_address(packed, target.place(row)), row_address(padded, row),
+                padded.head_dim * element_bytes(padded.dtype));
+  }
 }
 
 class Materialised final : public Implementation {
  public:
-  Materialised() : Implementation({.features = kCpuFeatures, .materialised = true}) {}
+  Materialised() : Implementation({.features = kLibraryFeatures, .materialised = true}) {}
 
  private:
   std::unique_ptr<Operator> bind_supported(const Problem& problem) override {
-    return bind_padded(problem, padding(), [&](const Problem& stored) {
+    return bind_padded(problem, {gather_sequences, unpad_sequences}, [&](const Problem& stored) {
       return std::make_unique<MaterialisedOperator>(problem, stored);
     });
   }

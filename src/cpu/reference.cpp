@@ -14,11 +14,15 @@ namespace {
 
 using Values = std::vector<double>;
 
-Values read_rows(const TensorView& view, RowId first, int64_t count, const Rounding& rounding) {
-  std::vector<float> row(view.head_dim);
+// The real values. Packed sequences count as one.
+Values read_rows(const Problem& problem, TensorView Problem::*tensor, RowId first, int64_t count,
+                 const Rounding& rounding) {
+  StoredRows rows = stored_rows(problem, tensor);
+  rows.starts = nullptr;
+  std::vector<float> row(rows.view.head_dim);
   Values values;
   for (; count > 0; --count, ++first.token) {
-    read_row(view, first, row.data());
+    read_row(rows, first, row.data());
     values.insert(values.end(), row.begin(), row.end());
   }
   if (!rounding.active()) return values;
@@ -79,8 +83,8 @@ struct KeysAndValues {
   KeysAndValues(const Problem& problem, int64_t batch, int64_t kv_head, const Rounding& rounding)
       : batch(batch),
         kv_head(kv_head),
-        k(read_rows(problem.k, {batch, kv_head, 0}, problem.seq_kv, rounding)),
-        v(read_rows(problem.v, {batch, kv_head, 0}, problem.seq_kv, rounding)) {}
+        k(read_rows(problem, &Problem::k, {batch, kv_head, 0}, problem.seq_kv, rounding)),
+        v(read_rows(problem, &Problem::v, {batch, kv_head, 0}, problem.seq_kv, rounding)) {}
 
   int64_t batch;
   int64_t kv_head;
@@ -129,7 +133,7 @@ QueryRow evaluate(const Problem& problem, const KeysAndValues& head, const RowId
   const double scale = problem.softmax_scale();
   const double cap = problem.softcap;
   const double sink = problem.sinks ? sink_of(problem, index.head) : kHiddenScore;
-  QueryRow row = {.q = read_rows(problem.q, index, 1, rounding)};
+  QueryRow row = {.q = read_rows(problem, &Problem::q, index, 1, rounding)};
   Values scores(problem.seq_kv, kHiddenScore);
   for (int64_t key = 0; key < problem.seq_kv; ++key) {
     if (!sees(problem, index.token, key)) continue;
@@ -140,7 +144,7 @@ QueryRow evaluate(const Problem& problem, const KeysAndValues& head, const RowId
   const double log_sum = rounding.dot_again(apply_softmax(scores, sink, factors, rounding, row));
   if (!has_backward(problem)) return row;
 
-  row.d_o = read_rows(problem.d_o, index, 1, rounding);
+  row.d_o = read_rows(problem, &Problem::d_o, index, 1, rounding);
   Values d_p(problem.seq_kv);
   for (int64_t key = 0; key < problem.seq_kv; ++key) {
     if (scores[key] != kHiddenScore) d_p[key] = rounding.dot(dot(row.d_o, &head.v[key * width]));

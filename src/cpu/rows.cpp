@@ -34,6 +34,13 @@ void read_row(const TensorView& view, const RowId& row, float* values) {
   });
 }
 
+void read_row(const StoredRows& rows, const RowId& row, float* values) {
+  read_row(rows.view, rows.place(row), values);
+  if (rows.scales.data == nullptr) return;
+  const float scale = rows.scale(row);
+  std::transform(values, values + rows.view.head_dim, values, [scale](float value) { return value * scale; });
+}
+
 void write_row(const TensorView& view, const RowId& row, const float* values) {
   with_row(view, row, [&]<typename Element>(Element* elements) {
     std::transform(values, values + view.head_dim, elements, [](float value) { return Element(value); });

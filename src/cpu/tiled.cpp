@@ -43,7 +43,9 @@ class TiledOperator final : public Operator {
     std::ranges::copy(d_sinks_, static_cast<float*>(problem_.d_sinks.tensor.data));
   }
 
-  std::string variant() const override { return "eigen-tiled"; }
+  std::string variant() const override {
+    return is_quantised(problem_) ? "eigen-tiled-dequantised" : "eigen-tiled";
+  }
 
  private:
   int64_t group_rows() const { return problem_.group() * problem_.seq; }
@@ -93,14 +95,14 @@ class TiledOperator final : public Operator {
   }
 
   void attend(const Head& head, const Range& queries) {
-    load_tile(problem_.q, head, queries, q_);
+    load_tile(stored_rows(problem_, &Problem::q), head, queries, q_);
     o_.setZero(queries.size(), problem_.value_dim());
     row_max_.setConstant(queries.size(), problem_.sinks ? sink_of(problem_, head.index) : kHidden);
     row_sum_.setConstant(queries.size(), problem_.sinks ? 1 : 0);
     for_each_tile(seen_keys(problem_, queries, {0, problem_.seq_kv}), [&](const Range& keys) {
       if (!shows_block(problem_, queries.begin, keys.begin)) return;
-      load_tile(problem_.k, kv_head_of(problem_, head), keys, k_);
-      load_tile(problem_.v, kv_head_of(problem_, head), keys, v_);
+      load_tile(stored_rows(problem_, &Problem::k), kv_head_of(problem_, head), keys, k_);
+      load_tile(stored_rows(problem_, &Problem::v), kv_head_of(problem_, head), keys, v_);
       compute_scores();
       update_softmax(queries, keys);
       drop(head, queries, keys, scores_);
@@ -214,7 +216,7 @@ class TiledOperator final : public Operator {
 
 class Tiled final : public Implementation {
  public:
-  Tiled() : Implementation({.features = kCpuFeatures, .repeatable_output = true}) {}
+  Tiled() : Implementation({.features = kLibraryFeatures, .repeatable_output = true}) {}
 
  private:
   std::unique_ptr<Operator> bind_supported(const Problem& problem) override {

@@ -16,14 +16,25 @@ float round_to_tf32(float value) {
   return std::bit_cast<float>((std::bit_cast<uint32_t>(value) + kDroppedBits / 2 + 1) & ~kDroppedBits);
 }
 
+RowId in_its_sequence(const StoredRows& rows, const RowId& row) {
+  if (rows.starts == nullptr) return row;
+  const int64_t index =
+      std::upper_bound(rows.starts, rows.starts + rows.sequences, row.token) - rows.starts - 1;
+  return {row.batch * rows.sequences + index, row.head, row.token - rows.starts[index]};
+}
+
 }  // namespace
 
 void load_tile(const TensorView& view, const Head& head, const Range& tokens, Tile& tile) {
-  tile.resize(tokens.size(), view.head_dim);
+  load_tile(StoredRows{.view = view}, head, tokens, tile);
+}
+
+void load_tile(const StoredRows& rows, const Head& head, const Range& tokens, Tile& tile) {
+  tile.resize(tokens.size(), rows.view.head_dim);
   for (int64_t row = 0; row < tokens.size(); ++row) {
-    read_row(view, {head.batch, head.index, tokens.begin + row}, tile.row(row).data());
+    read_row(rows, in_its_sequence(rows, {head.batch, head.index, tokens.begin + row}), tile.row(row).data());
   }
-  if (view.dtype == Dtype::kTf32)
+  if (rows.view.dtype == Dtype::kTf32)
     std::transform(tile.data(), tile.data() + tile.size(), tile.data(), round_to_tf32);
 }
 

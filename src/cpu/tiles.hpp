@@ -7,6 +7,7 @@
 #include <span>
 
 #include "problem/sequences.hpp"
+#include "problem/stored_rows.hpp"
 
 namespace attnbench::cpu {
 
@@ -54,6 +55,8 @@ inline Head kv_head_of(const Problem& problem, const Head& head) {
 
 // Under tf32 this keeps 10 bits of each mantissa, as a tensor core's operands do.
 void load_tile(const TensorView& view, const Head& head, const Range& tokens, Tile& tile);
+// The real values, through the page table. The tokens count from the start of the batch entry.
+void load_tile(const StoredRows& rows, const Head& head, const Range& tokens, Tile& tile);
 void store_tile(const TensorView& view, const Head& head, const Range& tokens, const Tile& tile);
 
 // out = factor * a bT

@@ -85,19 +85,16 @@ Padding padding_for(cudaStream_t stream) {
   const auto gather = [stream](const StoredRows& source, const TensorView& padded) {
     check(kernels::gather_sequences(source, padded, stream), "padding sequences");
   };
-  const auto pad = [gather](const TensorView& packed, const TensorView& padded, const int32_t* starts) {
-    gather({.view = packed, .starts = starts, .sequences = padded.batch / packed.batch}, padded);
-  };
   const auto unpad = [stream](const TensorView& packed, const TensorView& padded, const int32_t* starts) {
     check(kernels::unpad_sequences(packed, padded, starts, stream), "unpadding sequences");
   };
-  return {.pad = pad, .unpad = unpad, .gather = gather};
+  return {.gather = gather, .unpad = unpad};
 }
 
 class Naive final : public Implementation {
  public:
   explicit Naive(const Blas& blas)
-      : Implementation({.features = kNaiveFeatures, .materialised = true}), blas_(blas) {}
+      : Implementation({.features = kLibraryFeatures, .materialised = true}), blas_(blas) {}
 
  private:
   std::unique_ptr<Operator> bind_supported(const Problem& problem) override {

@@ -64,7 +64,8 @@ Traits traits_of(const attnbench_plugin& plugin) {
   const bool own_dropout = (plugin.features & ATTNBENCH_FEATURE_OWN_DROPOUT) != 0;
   return {.features = plugin.features | (own_dropout ? Features{ATTNBENCH_FEATURE_DROPOUT} : 0),
           .materialised = plugin.materialised != 0,
-          .own_dropout = own_dropout};
+          .own_dropout = own_dropout,
+          .scalar_scales = (plugin.features & ATTNBENCH_FEATURE_SCALAR_SCALES) != 0};
 }
 
 // The plug-in may have filled the field without ending it.

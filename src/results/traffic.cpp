@@ -1,6 +1,7 @@
 #include "results/traffic.hpp"
 
 #include "spec/layer_shape.hpp"
+#include "spec/pages.hpp"
 
 namespace attnbench {
 namespace {
@@ -72,6 +73,11 @@ double extra_bytes(const Case& problem, Scores scores) {
          (problem.dropout > 0 && has_backward(problem) ? score_bytes(problem, scores) : 0);
 }
 
+// The tokens that K has room for, in one batch entry.
+std::int64_t key_slots(const Case& problem) {
+  return is_paged(problem) ? cache_pages(problem) * problem.page_size / problem.batch : problem.seq_kv;
+}
+
 // A fused kernel need not read the keys that no query sees.
 std::int64_t keys_read(const Case& problem, Scores scores) {
   if (scores == Scores::kMaterialised) return problem.seq_kv;
@@ -113,10 +119,10 @@ double modelled_footprint_bytes(const Case& problem, Scores scores) {
            (has_backward(problem) ? 2 : 1) * score_bytes(problem, scores) + extra_bytes(problem, scores);
   }
   const double dense =
-      q_and_o_bytes(problem) + k_and_v_bytes(problem, problem.seq_kv) + score_bytes(problem, scores);
+      q_and_o_bytes(problem) + k_and_v_bytes(problem, key_slots(problem)) + score_bytes(problem, scores);
   const double v_gaps =
       static_cast<double>(problem.v_stride_mult - 1) *
-      tensor_bytes(problem, problem.kv_dtype(), problem.kv_heads * problem.seq_kv, problem.value_dim());
+      tensor_bytes(problem, problem.kv_dtype(), problem.kv_heads * key_slots(problem), problem.value_dim());
   const double mask_bytes =
       problem.mask == Label::kNone ? 0 : static_cast<double>(problem.seq * problem.seq_kv);
   // The backward pass holds a gradient for every tensor.

@@ -106,6 +106,28 @@ Axis v_head_dim_axis() {
   return axis;
 }
 
+Axis kv_dtype_axis() {
+  return {.name = "kv_dtype",
+          .aliases = {"kv_dtypes"},
+          .meaning = "e4m3 for K and V alone, with scales, under f16 or bf16 queries",
+          .words = dtype_words(),
+          .follows = "dtype",
+          .feature = ATTNBENCH_FEATURE_KV_E4M3,
+          .is_title = true,
+          .is_quiet = true,
+          .kind = Axis::Kind::kWord,
+          .get =
+              [](const Case& c) {
+                return AxisValue(static_cast<std::int64_t>(c.plain_kv_dtype.value_or(c.kv_dtype())));
+              },
+          .set =
+              [](Case& c, const AxisValue& value) {
+                const auto dtype = static_cast<Dtype>(std::get<std::int64_t>(value));
+                c.quantised_kv = dtype == Dtype::kE4m3;
+                c.plain_kv_dtype = c.quantised_kv ? std::nullopt : std::optional(dtype);
+              }};
+}
+
 std::vector<Word> input_words() {
   std::vector<Word> words = {word(kInputNames.front(), Label::kNone)};
   for (const std::string_view name : std::span(kInputNames).subspan(1))
@@ -152,7 +174,7 @@ std::vector<Axis> first_axes() {
       bound<&Case::head_dim>({.name = "head_dim", .meaning = "Channels in a head", .is_shape = true}),
       bound<&Case::dtype>({.name = "dtype",
                            .aliases = {"dtypes"},
-                           .meaning = "f16, bf16, f32 or tf32; on the CPU the default is f32",
+                           .meaning = "f16, bf16, f32, tf32 or e4m3 (fp8); on the CPU the default is f32",
                            .words = dtype_words(),
                            .is_title = true}),
       bound<&Case::causal>({.name = "causal",
@@ -269,6 +291,18 @@ std::vector<Axis> declare_axes() {
                .read = read_requests,
                .feature = ATTNBENCH_FEATURE_LENGTHS,
                .is_quiet = true}),
+          bound<&Case::page_size>(
+              {.name = "page_size",
+               .meaning = "K and V lie in shuffled pages of this many tokens; 0 is contiguous",
+               .words = {word("0", 0), word("none", 0)},
+               .minimum = 0,
+               .feature = ATTNBENCH_FEATURE_PAGES,
+               .is_quiet = true}),
+          bound<&Case::mla>({.name = "mla",
+                             .meaning = "V is the first v_head_dim channels of K: false, true or both",
+                             .feature = ATTNBENCH_FEATURE_MLA,
+                             .is_quiet = true}),
+          kv_dtype_axis(),
           {.name = "tokens", .meaning = "Sets batch to max(1, tokens / seq)", .is_shape = true},
           {.name = "hidden", .meaning = "Sets heads to max(1, hidden / head_dim)", .is_shape = true},
           {.name = "model",
@@ -405,7 +439,7 @@ std::string describe(const Case& c) {
     if (goes_without_saying(axis, c)) continue;
     if (axis.kind == Axis::Kind::kBoolean) {
       parts.emplace_back(axis.name);
-    } else if (axis.kind == Axis::Kind::kWord) {
+    } else if (axis.kind == Axis::Kind::kWord && axis.follows.empty()) {
       parts.push_back(axis.text_of(c));
     } else {
       parts.push_back(fmt::format("{} {}", axis.name, axis.text_of(c)));

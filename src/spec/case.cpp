@@ -8,6 +8,7 @@
 #include "base/input_error.hpp"
 #include "spec/axes.hpp"
 #include "spec/layer_shape.hpp"
+#include "spec/pages.hpp"
 
 namespace attnbench {
 namespace {
@@ -57,6 +58,34 @@ double product(std::initializer_list<std::int64_t> factors) {
   return result;
 }
 
+// `subject` ends in its verb.
+void refuse_axes(const Case& c, std::string_view subject, std::initializer_list<const char*> names) {
+  for (const char* name : names) {
+    if (!axis_named(name).is_implied(c)) throw InputError(fmt::format("{} no {}", subject, name));
+  }
+}
+
+void validate_keys_and_values(const Case& c) {
+  if (c.mla && c.value_dim() > c.head_dim) {
+    throw InputError(
+        fmt::format("under mla V is a part of K, so v_head_dim ({}) cannot be over head_dim ({})",
+                    c.value_dim(), c.head_dim));
+  }
+  if (c.plain_kv_dtype.value_or(c.dtype) != c.dtype) {
+    throw InputError(fmt::format("kv_dtype {} is neither e4m3 nor the dtype, {}",
+                                 to_string(*c.plain_kv_dtype), to_string(c.dtype)));
+  }
+  if (c.quantised_kv && element_bytes(c.dtype) > 2)
+    throw InputError(fmt::format("kv_dtype e4m3 needs the dtype f16 or bf16, not {}", to_string(c.dtype)));
+  if (!is_paged(c)) return;
+  refuse_axes(c, "pages take", {"dropout", "block_mask", "mask"});
+  const auto [sequences, width] = table_shape(c);
+  if (product({sequences, width}) > kMostTableEntries) {
+    throw InputError(fmt::format("page_size {} needs a page table of {} x {} entries: the most is {}",
+                                 c.page_size, sequences, width, kMostTableEntries));
+  }
+}
+
 }  // namespace
 
 Case padded(Case c) {
@@ -78,6 +107,9 @@ Case canonical(Case c) {
     if (band_pairs(limited) == band_pairs(unlimited)) c.*limit = 0;
   }
   if (c.v_head_dim == c.head_dim) c.v_head_dim = 0;
+  if (c.plain_kv_dtype == c.dtype) c.plain_kv_dtype.reset();
+  if (c.dtype == Dtype::kE4m3) c.quantised_kv = false;
+  if (c.mla) c.v_stride_mult = 1;
   if (c.dropout < kLeastDropout) c.dropout = 0;
   if (static_cast<float>(c.scale) == static_cast<float>(c.default_scale())) c.scale = 0;
   if (c.seq == c.seq_kv || (!c.causal && c.window == 0 && c.chunk == 0))
@@ -95,22 +127,22 @@ void validate(const Case& c) {
   if (c.heads % c.kv_heads != 0) {
     throw InputError(fmt::format("heads ({}) is not a multiple of kv_heads ({})", c.heads, c.kv_heads));
   }
-  if (has_requests(c)) {
-    for (const char* name : {"lengths", "dropout", "block_mask", "mask"}) {
-      if (!axis_named(name).is_implied(c)) throw InputError(fmt::format("requests take no {}", name));
-    }
-  }
-  const std::int64_t bytes = element_bytes(c.dtype);
+  if (has_requests(c)) refuse_axes(c, "requests take", {"lengths", "dropout", "block_mask", "mask"});
+  validate_keys_and_values(c);
+  const std::int64_t bytes = element_bytes(info_of(c.dtype).output);
   const auto overflows = [&](const Case& s) {
     const std::int64_t channels = std::max(s.head_dim, s.value_dim());
+    const std::int64_t slots = s.seq_kv + (1 + kSparePages) * s.page_size;
     return product({s.batch, s.heads, s.seq, channels, bytes}) >= kMostTensorBytes ||
-           product({s.batch, s.heads, s.seq_kv, channels, s.v_stride_mult, bytes}) >= kMostTensorBytes ||
+           product({s.batch, s.heads, slots, channels, s.v_stride_mult, bytes}) >= kMostTensorBytes ||
            product({s.batch, s.heads, s.seq, s.seq_kv}) >= kMostScores;
   };
   if (overflows(c) || overflows(padded(c))) {
     throw InputError(fmt::format("too large, its sizes would overflow: {}", describe(c)));
   }
-  if (c.scope == Scope::kLayer) validate_layer(c);
+  if (c.scope != Scope::kLayer) return;
+  if (c.dtype == Dtype::kE4m3) throw InputError("scope layer does not take dtype e4m3");
+  validate_layer(c);
 }
 
 std::int64_t visible_pairs(const Case& c) {

@@ -61,6 +61,8 @@ struct Case : Attention {
   Label inputs = Label::kNone;  // which is `normal`
   Pattern pattern{};
   RecordingRef recording{};
+  std::optional<Dtype>
+      plain_kv_dtype{};  // a `kv_dtype` other than e4m3, which is valid only if it is `dtype`
 
   auto operator<=>(const Case&) const = default;
 };

@@ -317,6 +317,34 @@ class Expander {
     return entry->second;
   }
 
+  // A model with MLA decodes against its latent, and projects that up to keys and values for a prefill.
+  bool attends_to_latent(const Shape& shape) {
+    const Case& c = shape.planned.problem;
+    const auto is_given = [&](std::string_view axis) { return gives(*shape.size, axis); };
+    if (is_given("mla")) return c.mla;
+    if (is_given("kv_heads") || is_given("head_dim") || is_given("v_head_dim")) return false;
+    if (c.scope == Scope::kLayer || input_kind(c) == InputKind::kFile || is_digest(to_string(c.requests)))
+      return false;
+    const RequestForms forms = forms_of(c);
+    if (forms.decodes && forms.prefills) {
+      layer_notices_.insert(fmt::format(
+          "{}: a batch that mixes prefills and decodes runs in the prefill form; give them as two values of "
+          "requests to time each in its own",
+          shape.share.model->name));
+    }
+    return !forms.prefills;
+  }
+
+  // The scale stays that of the projected heads.
+  void take_latent(Shape& shape, const LayerKind& kind) const {
+    Case& c = shape.planned.problem;
+    c.scale = c.softmax_scale();
+    c.mla = true;
+    if (!gives(*shape.size, "kv_heads")) c.kv_heads = 1;
+    if (!gives(*shape.size, "head_dim")) c.head_dim = kind.latent_dim;
+    if (!gives(*shape.size, "v_head_dim")) c.v_head_dim = kind.latent_rank;
+  }
+
   // Fills in what the spec leaves to the model. False if its tp does not divide the heads.
   bool take_layers(Shape& shape, const LayerKind& kind) {
     Case& c = shape.planned.problem;
@@ -327,9 +355,10 @@ class Expander {
     shape.planned.origin.hidden = 0;  // it holds for the whole model, not for a GPU's share
     follow_leaders(
         c, [&](std::string_view axis) { return gives(*shape.size, axis) || kind.axes.contains(axis); });
+    if (kind.latent_dim > 0 && attends_to_latent(shape)) take_latent(shape, kind);
     if (c.heads % c.kv_heads != 0 || split_heads(c, shape.share.tp)) return true;
-    unsplit_.insert(fmt::format("tp {} drops {}, since it does not divide its {}:{} heads", shape.share.tp,
-                                shape.share.model->name, c.heads, c.kv_heads));
+    layer_notices_.insert(fmt::format("tp {} drops {}, since it does not divide its {}:{} heads",
+                                      shape.share.tp, shape.share.model->name, c.heads, c.kv_heads));
     return false;
   }
 
@@ -352,7 +381,7 @@ class Expander {
       const Case& c = shapes[i].planned.problem;
       // Every GPU keeps the whole of an MLA latent.
       const std::int64_t per_token =
-          kind.latent_dim > 0 ? kind.latent_dim : c.kv_heads * (c.head_dim + c.value_dim());
+          kind.latent_dim > 0 ? kind.latent_dim : c.kv_heads * (c.head_dim + (c.mla ? 0 : c.value_dim()));
       cases_[positions[i]].origin.models.push_back(
           {.model = model.name,
            .tp = whole.share.tp,
@@ -360,13 +389,13 @@ class Expander {
            .layers = kind.layers,
            .model_layers = model.layers(),
            .group = group,
-           .kv_cache_bytes = static_cast<double>(kind.caching_layers * element_bytes(c.dtype)) *
+           .kv_cache_bytes = static_cast<double>(kind.caching_layers * element_bytes(c.kv_dtype())) *
                              static_cast<double>(per_token) * static_cast<double>(cached_tokens(c))});
     }
   }
 
   std::vector<std::string> notices() const {
-    std::vector<std::string> lines(unsplit_.begin(), unsplit_.end());
+    std::vector<std::string> lines(layer_notices_.begin(), layer_notices_.end());
     for (const auto& [axis, dropped] : filtered_) {
       lines.push_back(fmt::format("{} drops {} of the {} sizes, since a size keeps the value that it sets",
                                   axis, dropped.size(), sizes_.size()));
@@ -392,8 +421,8 @@ class Expander {
   std::map<std::string, int> name_counts_;
   std::vector<std::string> model_notices_;
   std::set<std::pair<ModelShare, std::vector<std::size_t>>>
-      groups_;                                                  // the cases of each pass through a model
-  std::set<std::string> unsplit_;                               // a notice for each model that a tp dropped
+      groups_;                           // the cases of each pass through a model
+  std::set<std::string> layer_notices_;  // about models that a tp dropped, and mixed batches
   std::map<std::string_view, std::set<const Size*>> filtered_;  // the sizes that each axis dropped
   std::map<std::int64_t, std::set<std::string>> indivisible_;   // the sizes that each kv_heads dropped
   std::size_t comparisons_ = 0;

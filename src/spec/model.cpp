@@ -9,6 +9,7 @@
 
 #include "base/text.hpp"
 #include "spec/pattern.hpp"
+#include "spec/requests.hpp"
 
 namespace attnbench {
 namespace {
@@ -18,8 +19,10 @@ namespace fs = std::filesystem;
 constexpr auto kTowers = std::to_array<std::string_view>({"text", "vision", "audio", "encoder", "decoder"});
 constexpr auto kModelAxes =
     std::to_array<std::string_view>({"heads", "hidden", "kv_heads", "head_dim", "v_head_dim", "scale",
-                                     "causal", "window", "chunk", "softcap", "sinks", "dtype"});
+                                     "causal", "window", "chunk", "softcap", "sinks", "dtype", "mla"});
 constexpr std::size_t kMostLabelled = 4;
+// A new token, and the guesses that speculative decoding checks with it.
+constexpr std::int64_t kMostDecodeQueries = 4;
 
 // The config of a checkpoint, of a Diffusers pipeline or of an entry of Hugging Face's cache; or the file
 // itself. Empty if there is none.
@@ -72,6 +75,16 @@ Label parse_model_request(std::string_view text, std::string_view folder) {
 
 bool is_model_axis(std::string_view axis) {
   return std::ranges::count(kModelAxes, axis) > 0;
+}
+
+RequestForms forms_of(const Case& c) {
+  std::vector<RequestRun> runs = {{c.batch, c.seq, c.seq_kv}};
+  if (has_requests(c)) runs = parse_requests(to_string(c.requests));
+  const auto decodes = [&](const RequestRun& run) {
+    return !has_backward(c) && c.lengths == Label::kNone && run.queries <= kMostDecodeQueries &&
+           run.queries < run.keys;
+  };
+  return {std::ranges::any_of(runs, decodes), !std::ranges::all_of(runs, decodes)};
 }
 
 bool split_heads(Case& c, std::int64_t tp) {

@@ -28,6 +28,14 @@ Label parse_model_request(std::string_view text, std::string_view folder);
 // Whether a model decides this axis, unless the spec gives it.
 bool is_model_axis(std::string_view axis);
 
+struct RequestForms {
+  bool decodes = false;  // a few queries against a cache, in the forward pass
+  bool prefills = false;
+};
+
+// What the sequences of a case are, before it is resolved.
+RequestForms forms_of(const Case& c);
+
 // Gives the case one GPU's heads, repeating KV heads if there are too few. False if they do not divide.
 bool split_heads(Case& c, std::int64_t tp);
 

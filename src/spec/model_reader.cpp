@@ -90,6 +90,7 @@ LayerKind read_heads(const ModelConfig& config) {
     // The latent is projected up to a key and a value for each head. Here head_dim is the rotary part alone.
     const std::int64_t rotary = config.count("qk_rope_head_dim");
     kind.latent_dim = rank + rotary;
+    kind.latent_rank = rank;
     c.kv_heads = c.heads;
     c.head_dim = config.required("qk_nope_head_dim") + rotary;
     if (c.v_head_dim == 0) c.v_head_dim = hidden_a_head();

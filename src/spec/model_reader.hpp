@@ -15,8 +15,10 @@ namespace attnbench {
 struct LayerKind {
   std::string name;  // "full", "sliding", "chunked", "encoder", "decoder" or "cross"
   AxisValues axes;   // one value each. An axis that is at its default, or follows its leader, is absent
-  std::int64_t latent_dim =
-      0;  // under MLA, the numbers that a token keeps in the cache for all heads together
+  // Under MLA, the numbers that a token keeps in the cache for all heads together, and how many of them are
+  // V.
+  std::int64_t latent_dim = 0;
+  std::int64_t latent_rank = 0;
   std::int64_t layers = 0;
   std::int64_t caching_layers = 0;  // those with a KV cache of their own
 };

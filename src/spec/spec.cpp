@@ -49,6 +49,8 @@ constexpr auto kForeignNames = std::to_array<ForeignNames>({
     {"dropout", " dropoutp pdropout "},
     {"lengths", " varlen cuseqlens "},
     {"requests", " batchspec batchspecs "},
+    {"page_size", " blocksize pageblocksize kvblocksize "},
+    {"kv_dtype", " kvcachedtype kvdatatype cachedtype "},
     {"pass", " mode fwd bwd fwdbwd backward "},
     {"impls", " backend backends only provider providers methods "},
     {"samples", " rep repeats iters numiters iterations "},

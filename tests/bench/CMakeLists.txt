@@ -3,6 +3,7 @@ attnbench_test(
   SOURCES cases_test.cpp
           compare_test.cpp
           fake_device.cpp
+          inference_test.cpp
           inputs_test.cpp
           memory_test.cpp
           problem_test.cpp

@@ -26,7 +26,7 @@ TEST(CheckCases, TheDefaultShapesCoverEveryFeatureInBothPasses) {
   const std::vector<Case> cases = random_cases({});
   std::set<int64_t> head_dims;
   for (const Case& c : cases) head_dims.insert(c.head_dim);
-  EXPECT_EQ(head_dims.size(), 32);
+  EXPECT_EQ(head_dims.size(), 32 + 1);  // and MLA's 576
 
   const std::vector<std::pair<const char*, bool (*)(const Case&)>> features = {
       {"odd groups", [](const Case& c) { return c.heads / c.kv_heads % 2 == 1 && c.heads > c.kv_heads; }},
@@ -54,6 +54,21 @@ TEST(CheckCases, TheDefaultShapesCoverEveryFeatureInBothPasses) {
     }
   }
   EXPECT_TRUE(std::ranges::any_of(cases, &Case::deterministic));
+}
+
+TEST(CheckCases, TheDefaultShapesCoverWhatOnlyInferenceHas) {
+  const std::vector<Case> cases = random_cases({});
+  const std::vector<std::pair<const char*, bool (*)(const Case&)>> features = {
+      {"paged requests", [](const Case& c) { return is_paged(c) && has_requests(c); }},
+      {"paged dense", [](const Case& c) { return is_paged(c) && !is_packed(c); }},
+      {"paged window", [](const Case& c) { return is_paged(c) && c.window > 0; }},
+      {"small MLA", [](const Case& c) { return c.mla && c.head_dim <= 256; }},
+      {"MLA decode", [](const Case& c) { return c.mla && c.head_dim == 576 && c.seq < c.seq_kv; }},
+      {"e4m3 cache", [](const Case& c) { return c.quantised_kv; }},
+      {"e4m3", [](const Case& c) { return c.dtype == Dtype::kE4m3; }}};
+  for (const auto& [name, has_it] : features) EXPECT_TRUE(std::ranges::any_of(cases, has_it)) << name;
+  for (const CheckCase& c : check_cases({}))
+    EXPECT_FALSE(is_for_inference(c.problem) && has_backward(c.problem)) << describe(c.problem);
 }
 
 TEST(CheckCases, AreValidAndCanonical) {
@@ -92,7 +107,7 @@ TEST(CheckCases, TheCpuRunsAHugeEdgeCaseOnlyByName) {
 
 TEST(CheckCases, OneEdgeCaseCanBePicked) {
   EXPECT_THAT(check_cases({.edge = "Window-Edge"}),
-              ::testing::AllOf(::testing::SizeIs(4),
+              ::testing::AllOf(::testing::SizeIs(5),
                                ::testing::Each(::testing::Field(&CheckCase::edge, "window-edge"))));
   EXPECT_THROW(check_cases({.edge = "window-egde"}), InputError);
 }

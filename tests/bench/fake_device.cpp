@@ -54,7 +54,7 @@ void FakeDevice::release_hold() {
 }
 
 std::unique_ptr<Implementation> FakeDevice::implementation(const std::string& name) {
-  return make_scripted(*this, {.name = name, .materialised = name == "naive"});
+  return make_scripted(*this, {.name = name, .materialised = name == "naive", .features = kLibraryFeatures});
 }
 
 void* FakeDevice::allocate(size_t bytes) {
@@ -119,6 +119,10 @@ void FakeDevice::fill_normal(const TensorView& view, uint64_t seed, float mean, 
 void FakeDevice::fill_channels(const TensorView& view, int64_t first_channel, const TensorView& source,
                                const int32_t* head_map) {
   enqueue([=, this] { CpuDevice::fill_channels(view, first_channel, source, head_map); });
+}
+
+void FakeDevice::poison_tails(const TensorView& view, const int32_t* used) {
+  enqueue([=, this] { CpuDevice::poison_tails(view, used); });
 }
 
 void FakeDevice::checksum(const void* data, size_t bytes, uint64_t* digest) {
@@ -188,7 +192,9 @@ class ScriptedOperator final : public Operator {
 class Scripted final : public Implementation {
  public:
   Scripted(FakeDevice& device, Script script)
-      : Implementation({.features = script.features, .repeatable_output = script.repeatable_output}),
+      : Implementation({.features = script.features,
+                        .repeatable_output = script.repeatable_output,
+                        .scalar_scales = script.scalar_scales}),
         device_(device),
         script_(std::move(script)) {}
 

@@ -54,6 +54,7 @@ class FakeDevice : public CpuDevice {
   void fill_normal(const TensorView& view, uint64_t seed, float mean, float deviation) override;
   void fill_channels(const TensorView& view, int64_t first_channel, const TensorView& source,
                      const int32_t* head_map) override;
+  void poison_tails(const TensorView& view, const int32_t* used) override;
   void checksum(const void* data, size_t bytes, uint64_t* digest) override;
   QueryReference reference_query_rows(const Problem& problem, std::span<const RowId> rows,
                                       const Rounding& rounding) override;
@@ -96,6 +97,7 @@ struct Script {
   size_t own_bytes = 0;
   bool materialised = false;
   bool repeatable_output = false;
+  bool scalar_scales = false;
   Features features = kBaseFeatures;
   // Stands in for launching the forward pass. `launch` does that on the stream, and `compute` at once.
   struct Call {

@@ -5,6 +5,7 @@
 
 #include "bench/tensors.hpp"
 #include "cpu/cpu_device.hpp"
+#include "problem/stored_rows.hpp"
 #include "spec/inputs.hpp"
 #include "spec/pattern.hpp"
 
@@ -18,12 +19,14 @@ std::vector<double> scores_of(const Case& c) {
   InputSource(device, c, recipe_of(c)).fill(tensors.problem(), 1);
   const std::vector<float> q =
       device.gather_rows(tensors.problem().q, std::vector<RowId>{{0, c.heads - 1, 0}});
+  const Problem& problem = tensors.problem();
+  const double scale = c.softmax_scale() * scale_of(problem.q_scale, 0, 0) * scale_of(problem.k_scale, 0, 0);
   std::vector<double> scores;
   for (int64_t key = 0; key < c.seq_kv; ++key) {
-    const std::vector<float> k =
-        device.gather_rows(tensors.problem().k, std::vector<RowId>{{0, c.kv_heads - 1, key}});
-    scores.push_back(c.softmax_scale() * std::inner_product(q.begin(), q.end(), k.begin(), 0.0, std::plus<>(),
-                                                            std::multiplies<double>()));
+    const std::vector<float> k = device.gather_rows(
+        problem.k, std::vector{stored_rows(problem, &Problem::k).place({0, c.kv_heads - 1, key})});
+    scores.push_back(scale * std::inner_product(q.begin(), q.end(), k.begin(), 0.0, std::plus<>(),
+                                                std::multiplies<double>()));
   }
   return scores;
 }
@@ -55,6 +58,23 @@ TEST(Inputs, GiveTheScoresThatTheirNamesPromiseAtAnyScale) {
       EXPECT_NEAR(scores("first-key").front(), 10, 3);
     }
   }
+}
+
+// Q's channel has four bits, which leave the size of a shift within a sixteenth.
+TEST(Inputs, KeepTheirScoresInPagesOfE4m3) {
+  const auto scores = [](std::string_view kind) {
+    Case c = with_inputs(kind, 5000, Dtype::kE4m3);
+    c.page_size = 48;
+    return scores_of(c);
+  };
+  EXPECT_NEAR(spread_around(scores("sharp"), [](double) { return 0; }), 10, 2);
+  EXPECT_NEAR(scores("offset").back(), 1000, 1000.0 / 16);
+  EXPECT_NEAR(spread_around(scores("first-key"), [](double key) { return key == 0 ? 10 : 0; }), 1, 0.2);
+  EXPECT_NEAR(scores("first-key").front(), 10, 3);
+  const std::vector<double> rising = scores("rising");
+  const double step = rising.back() / 4999;
+  EXPECT_NEAR(step, 0.25, 0.25 / 16);
+  EXPECT_LT(spread_around(rising, [&](double key) { return key * step; }), 3);
 }
 
 TEST(Inputs, RiseWithEveryKeyPastWhatBf16Counts) {

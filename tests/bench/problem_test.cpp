@@ -31,8 +31,28 @@ Problem demanding_problem() {
   static const int32_t kStarts[2] = {};
   static const uint8_t kMasks[2] = {};
   static float sink = 0;
-  Problem problem = lay_out({{2, 6, 3, 5, 7, 8, Dtype::kBf16, true, CausalAlign::kTopLeft, 4, Pass::kBwd,
-                              Layout::kBhsd, true, 0.25, 0.5, 16, 30, true, 2}});
+  Problem problem = lay_out({{2,
+                              6,
+                              3,
+                              5,
+                              7,
+                              8,
+                              Dtype::kBf16,
+                              true,
+                              CausalAlign::kTopLeft,
+                              4,
+                              Pass::kBwd,
+                              Layout::kBhsd,
+                              true,
+                              0.25,
+                              0.5,
+                              16,
+                              30,
+                              true,
+                              2,
+                              4,
+                              true,
+                              true}});
   problem.sink_logits.tensor.data = &sink;
   problem.sequence_starts = &kStarts[0];
   problem.kv_sequence_starts = &kStarts[1];
@@ -66,6 +86,10 @@ TEST(Problem, SurvivesThePluginAbi) {
   EXPECT_EQ(required_features(received), required_features(sent));
   EXPECT_EQ(received.kv_sequence_starts, sent.kv_sequence_starts);
   EXPECT_EQ(received.mask, sent.mask);
+  EXPECT_EQ(received.page_table.width, 2);
+  EXPECT_EQ(received.k.batch, sent.k.batch);
+  EXPECT_EQ(received.v.dtype, Dtype::kE4m3);
+  EXPECT_EQ(received.v_scale.sequence_stride, 3);
   EXPECT_EQ(received.dropout_seed, sent.dropout_seed);
   EXPECT_EQ(received.d_k.tokens, sent.d_k.tokens);
   EXPECT_EQ(received.d_k.tensor.head_stride, sent.d_k.tensor.head_stride);

@@ -44,8 +44,12 @@ def test_a_stored_run_is_reported_sliced_and_gated_by_its_requests(tmp_path):
 def test_a_hundred_thousand_requests_plan(tmp_path):
     spec = tmp_path / "spec.yaml"
     spec.write_text("requests: " + "_".join(f"q1s{1 + i % 997}" for i in range(100_000)))
-    (case,) = as_json("plan", spec)["cases"]
+    (case,) = as_json("plan --page-size 16", spec)["cases"]
     assert (case["case"]["seq"], case["case"]["requests"][:11]) == (100_000, "100000reqs@")
+
+
+def test_a_bad_segment_is_named():
+    assert "segment 2, 'q9s4'" in refusal("plan --requests q1s8_q9s4_q2")
 
 
 def test_random_shapes_take_none():

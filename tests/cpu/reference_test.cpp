@@ -38,7 +38,7 @@ TEST(Reference, GivesTheKnownAnswersOfTheEdgeCases) {
       EXPECT_NEAR(o[i], edge.inputs.expected_o.at(i / c.head_dim), 1e-12) << edge.name;
     }
   }
-  EXPECT_EQ(known, 12);
+  EXPECT_EQ(known, 13);
 }
 
 class ReferenceGradients : public ::testing::TestWithParam<Case> {

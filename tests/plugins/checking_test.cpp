@@ -123,6 +123,7 @@ TEST_F(Checking, HonestKernelsPassOnEveryKindOfInputs) {
   harness.session.settings.samples = 1;
   for (const std::string_view kind : kInputNames) {
     for (const DtypeInfo& info : kDtypeTable) {
+      if (info.dtype == Dtype::kE4m3) continue;  // which has no backward pass
       Case c = sized(1, 6, 44, 32, info.dtype, Pass::kFwdBwd);
       c.kv_heads = 3;
       c.seq_kv = 130;

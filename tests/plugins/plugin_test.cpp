@@ -55,6 +55,7 @@ TEST_F(PluginTest, ABadPluginCostsItsOwnRow) {
 TEST_F(PluginTest, IgnoringTheScaleIsWrongInEveryDtype) {
   add("ignores-scale", misbehaving);
   for (const DtypeInfo& info : kDtypeTable) {
+    if (info.dtype == Dtype::kE4m3) continue;  // which has no backward pass
     for (const double scale : {0.001, 0.33, 1.0, 100.0}) {
       Case c = small_case(64, Pass::kFwdBwd);
       c.dtype = info.dtype;

@@ -61,7 +61,7 @@ TEST(Axes, AProblemRequiresTheFeatureOfEachThatItUses) {
       {"kv_heads", "2"}, {"seq_kv", "9"},      {"causal", "true"},        {"causal_align", "top-left"},
       {"window", "3"},   {"layout", "bhsd"},   {"deterministic", "true"}, {"dropout", "0.1"},
       {"scale", "0.5"},  {"v_head_dim", "32"}, {"softcap", "50"},         {"sinks", "true"},
-      {"chunk", "4"}};
+      {"chunk", "4"},    {"page_size", "16"},  {"mla", "true"},           {"kv_dtype", "fp8"}};
   for (const auto& [name, text] : uses) {
     const Axis& axis = axis_named(name);
     Case c;
@@ -101,6 +101,42 @@ TEST(Scale, IsPositiveAndRefusedInALayer) {
   EXPECT_THAT(refusal("{seq: 8, scope: layer, scale: 0.5}"),
               HasSubstr("scope layer does not take scale 0.5"));
   EXPECT_EQ(refusal("{seq: 8, scope: layer, scale: 0.125}"), "accepted");
+}
+
+TEST(KvDtype, IsStoredAndSaidOnlyWhereItIsNotTheDtype) {
+  const std::vector<Case> cases = cases_of(spec_of("{seq: 8, dtype: bf16, kv_dtype: [bf16, fp8]}"));
+  ASSERT_THAT(cases, SizeIs(2));
+  EXPECT_EQ(cases[0], only_case("{seq: 8, dtype: bf16}"));
+  EXPECT_FALSE(case_to_json(cases[0]).contains("kv_dtype"));
+  EXPECT_EQ(case_to_json(cases[1]).at("kv_dtype"), "e4m3");
+  EXPECT_EQ(case_from_json(case_to_json(cases[1])), cases[1]);
+  EXPECT_EQ(describe(cases[1]), describe(cases[0]) + ", kv_dtype e4m3");
+  EXPECT_EQ(only_case("{seq: 8, dtype: fp8, kv_dtype: fp8}"), only_case("{seq: 8, dtype: e4m3}"));
+
+  const auto keeps = [&](Dtype dtype, const Case& c) {
+    return Filter{.axes = {{"kv_dtype", {static_cast<std::int64_t>(dtype)}}}}.keeps_case(c, {});
+  };
+  EXPECT_TRUE(keeps(Dtype::kBf16, cases[0]) && keeps(Dtype::kE4m3, cases[1]));
+  EXPECT_FALSE(keeps(Dtype::kF16, cases[0]) || keeps(Dtype::kE4m3, cases[0]) ||
+               keeps(Dtype::kBf16, cases[1]));
+}
+
+TEST(Axes, OfInferenceRefuseWhatTheyCannotMean) {
+  const std::map<std::string, std::string> refusals = {
+      {"dtype: f16, kv_dtype: bf16", "kv_dtype bf16 is neither e4m3 nor the dtype, f16"},
+      {"dtype: fp8, kv_dtype: bf16", "neither e4m3 nor the dtype"},
+      {"dtype: f32, kv_dtype: fp8", "needs the dtype f16 or bf16, not f32"},
+      {"dtype: fp8, scope: layer", "scope layer does not take dtype e4m3"},
+      {"kv_dtype: fp8, scope: layer", "scope layer does not take kv_dtype"},
+      {"page_size: 4, scope: layer", "scope layer does not take page_size"},
+      {"page_size: -1", "page_size"},
+      {"page_size: 4, dropout: 0.1", "pages take no dropout"},
+      {"page_size: 4, mask: 0.5", "pages take no mask"},
+      {"page_size: 1, requests: q1s1m_1000q1", "a page table of 1001 x 1048576 entries"},
+      {"page_size: 2000m, batch: 1m", "too large"},
+      {"mla: true, v_head_dim: 128", "v_head_dim (128) cannot be over head_dim (64)"}};
+  for (const auto& [axes, message] : refusals)
+    EXPECT_THAT(refusal("{seq: 8, " + axes + "}"), HasSubstr(message));
 }
 
 // Each is "| `name` ... | meaning | default |".

@@ -209,7 +209,7 @@ TEST(ShippedConfigs, HaveTheirCaseCounts) {
   const std::map<std::string, std::size_t> expected = {
       {"core", 36},  {"decode", 6},    {"default", 40},    {"default-cpu", 16}, {"memory", 9}, {"models", 7},
       {"smoke", 4},  {"vision", 9},    {"vit-serving", 6}, {"window", 6},       {"ragged", 2}, {"dropout", 2},
-      {"sparse", 2}, {"training", 98}, {"extend", 8},      {"serving", 9}};
+      {"sparse", 2}, {"training", 98}, {"extend", 8},      {"serving", 13},     {"mla", 8},    {"fp8", 28}};
   EXPECT_THAT(counts, ::testing::IsSupersetOf(expected));
 }
 
