@@ -212,7 +212,7 @@ def test_caveats_and_reasons_are_shown(tmp_path):
         "ungated",
         "n/s",
         "why unsupported",
-        "softmax 3.00 75%",
+        "softmax 3.00 ms 75%",
         "incomplete",
     ):
         assert words in text
