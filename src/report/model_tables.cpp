@@ -152,7 +152,7 @@ class PassColumns {
 
 // Its rows are left to `fill`.
 template <typename Fill>
-std::optional<Section> pass_table(std::span<const PlannedCase> cases, const char* title, Fill fill) {
+std::optional<Section> pass_table(std::span<const PlannedCase> cases, const std::string& title, Fill fill) {
   const ModelPasses passes = find_passes(cases);
   if (passes.whole.empty() && passes.partial_count == 0) return std::nullopt;
   Section section{.title = title};
@@ -190,13 +190,11 @@ Cells pass_time_cells(const ModelPass& pass, std::span<const CaseView* const> ca
           baseline_ms ? Cell{format_ratio(*baseline_ms / ms) + "x"} : Cell{"-", Tone::kFaint}};
 }
 
-}  // namespace
-
-std::optional<Section> model_time_table(const View& view) {
+std::optional<Section> model_time_table(const View& view, const PrecisionGroup& group) {
   std::vector<PlannedCase> planned;
   std::vector<const CaseView*> cases;
-  for (const Table& table : view.tables) {
-    for (const CaseView& c : table.cases) {
+  for (const Table* table : group.tables) {
+    for (const CaseView& c : table->cases) {
       if (c.planned.origin.models.empty()) continue;
       planned.push_back(c.planned);
       cases.push_back(&c);
@@ -225,9 +223,20 @@ std::optional<Section> model_time_table(const View& view) {
       }
     }
   };
-  constexpr const char* kTitle = "Attention time of a whole pass: each case times its layers";
-  return view.impls.size() <= kMostImplsInALine ? pass_table(planned, kTitle, side_by_side)
-                                                : pass_table(planned, kTitle, stacked);
+  const std::string title =
+      "Attention time of a whole pass" + group.qualifier + ": each case times its layers";
+  return view.impls.size() <= kMostImplsInALine ? pass_table(planned, title, side_by_side)
+                                                : pass_table(planned, title, stacked);
+}
+
+}  // namespace
+
+Document model_time_tables(const View& view) {
+  Document document;
+  for (const PrecisionGroup& group : precision_groups(view)) {
+    if (auto section = model_time_table(view, group)) document.push_back(std::move(*section));
+  }
+  return document;
 }
 
 std::optional<Section> model_plan_table(std::span<const PlannedCase> cases) {

@@ -10,8 +10,8 @@
 
 namespace attnbench {
 
-// Each implementation's attention time. Nothing if no case is of a model.
-std::optional<Section> model_time_table(const View& view);
+// Each implementation's attention time, with a table for each kind of FP8. Nothing if no case is of a model.
+Document model_time_tables(const View& view);
 
 // For a plan: the FLOPs and the KV cache.
 std::optional<Section> model_plan_table(std::span<const PlannedCase> cases);

@@ -389,7 +389,7 @@ Document run_document(const View& view, Format format, const Terminal& terminal)
   if (auto failures = failure_notes(view); !failures.empty() && view.readings().size() > kRowsOnFirstScreen)
     document.push_back({.title = "Failures", .notes = std::move(failures)});
   for (const Table& table : view.tables) append(document, table_sections(view, table, arrangement));
-  if (auto models = model_time_table(view)) document.push_back(std::move(*models));
+  append(document, model_time_tables(view));
   append(document, mean_speedup_tables(view));
   document.push_back(view.tables.empty() ? Section{} : result_legend(view));
   append(document.back().notes, coverage_notes(*view.file));

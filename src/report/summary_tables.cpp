@@ -177,17 +177,16 @@ Cells roof_cells(const Reading& reading, const Roof& roof) {
           {format_share(roof.copy_share(problem, scores, ms))}};
 }
 
-std::optional<Section> mean_speedup_table(const View& view, const std::vector<const Table*>& tables,
-                                          const std::string& which) {
-  const std::vector<Speedups> all = collect_speedups(view, tables);
+std::optional<Section> mean_speedup_table(const View& view, const PrecisionGroup& group) {
+  const std::vector<Speedups> all = collect_speedups(view, group.tables);
   std::size_t case_count = 0;
-  for (const Table* table : tables) case_count += table->cases.size();
+  for (const Table* table : group.tables) case_count += table->cases.size();
   if (case_count == 1 || std::ranges::all_of(all, [](const Speedups& own) { return own.by_case.empty(); }))
     return std::nullopt;
   const std::set<const CaseView*> shared = shared_cases(all);
   const bool has_gaps = std::ranges::any_of(all, [](const Speedups& own) { return !own.missing.empty(); });
 
-  Section section{.title = fmt::format("Speed-up over {}, {}", view.baseline, which),
+  Section section{.title = fmt::format("Speed-up over {}, all tables{}", view.baseline, group.qualifier),
                   .columns = {{"impl", Align::kLeft}}};
   if (!shared.empty()) section.columns.push_back({"mean of " + format_count(shared.size(), "shared case")});
   append(section.columns, {{"geometric mean"}, {"lowest"}, {"highest"}, {"cases"}});
@@ -230,18 +229,9 @@ std::optional<std::string> mean_speedup_note(const View& view, const Table& tabl
 }
 
 Document mean_speedup_tables(const View& view) {
-  OrderedMap<std::string, std::vector<const Table*>> by_precision;
-  bool has_fp8 = false;
-  for (const Table& table : view.tables) {
-    const Case& problem = table.cases.front().planned.problem;
-    by_precision[is_quantised(problem) ? dtype_words(problem) : ""].push_back(&table);
-    has_fp8 = has_fp8 || is_quantised(problem);
-  }
   Document document;
-  for (const auto& [words, tables] : by_precision) {
-    std::string which = "all tables";
-    if (has_fp8) which += words.empty() ? " without FP8" : " in " + words;
-    if (auto section = mean_speedup_table(view, tables, which)) document.push_back(std::move(*section));
+  for (const PrecisionGroup& group : precision_groups(view)) {
+    if (auto section = mean_speedup_table(view, group)) document.push_back(std::move(*section));
   }
   return document;
 }

@@ -90,6 +90,20 @@ std::vector<const Reading*> View::readings() const {
   return all;
 }
 
+std::vector<PrecisionGroup> precision_groups(const View& view) {
+  const auto case_of = [](const Table& table) -> const Case& { return table.cases.front().planned.problem; };
+  const bool has_fp8 =
+      std::ranges::any_of(view.tables, [&](const Table& table) { return is_quantised(case_of(table)); });
+  const std::string otherwise = has_fp8 ? " without FP8" : "";
+  OrderedMap<std::string, std::vector<const Table*>> by_qualifier;
+  for (const Table& table : view.tables)
+    by_qualifier[is_quantised(case_of(table)) ? " in " + dtype_words(case_of(table)) : otherwise].push_back(
+        &table);
+  std::vector<PrecisionGroup> groups;
+  for (const auto& [qualifier, tables] : by_qualifier) groups.push_back({qualifier, tables});
+  return groups;
+}
+
 View make_view(const ResultFile& file, const ViewOptions& options) {
   View view{
       .file = &file, .baseline = options.baseline.value_or(file.baseline), .statistic = options.statistic};

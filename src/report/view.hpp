@@ -64,6 +64,14 @@ struct View {
   [[nodiscard]] std::vector<const Reading*> readings() const;
 };
 
+// FP8 shares no summary with another dtype, and its two kinds share none with each other.
+struct PrecisionGroup {
+  std::string qualifier;  // " in e4m3" or " without FP8"; empty if the view has no FP8
+  std::vector<const Table*> tables;
+};
+
+std::vector<PrecisionGroup> precision_groups(const View& view);
+
 // The view points into `file`. Slicing the baseline away leaves the others' speed-ups as they were.
 View make_view(const ResultFile& file, const ViewOptions& options);
 

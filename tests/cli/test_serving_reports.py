@@ -94,6 +94,17 @@ def test_fp8_shares_no_table_and_no_mean(tmp_path):
         assert first == f"fused {mean}.000x {mean}.000x {mean}.000x 2"
 
 
+def test_a_models_pass_in_fp8_has_a_table_of_its_own(tmp_path):
+    layers = {"model": "m", "tp": 1, "kind": "full", "layers": 2, "model_layers": 2, "kv_cache_bytes": 1}
+    cases = [{"dtype": "bf16"}, {"dtype": "e4m3"}]
+    rows = [timed(1, case=case, models=[{**layers, "group": i}]) for i, case in enumerate(cases)]
+    text = lines(save(tmp_path / "r.json", *rows, environment=HOPPER))
+    assert [line.split(":")[0] for line in text if "whole pass" in line] == [
+        "Attention time of a whole pass without FP8",
+        "Attention time of a whole pass in e4m3",
+    ]
+
+
 def test_the_error_against_unquantised_inputs_is_in_every_format(tmp_path):
     row = timed(1, case=FP8_CACHE, rel_error=0.002, unquantised_error=0.04)
     path = save(tmp_path / "r.json", row, timed(1, case={"dtype": "bf16"}), environment=HOPPER)
