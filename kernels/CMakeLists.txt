@@ -28,6 +28,8 @@ if(portable_archs)
 endif()
 if(90 IN_LIST ATTNBENCH_CUDA_ARCHS)
   set(build_sm90 TRUE)
+  set(build_mla TRUE)
+  set(build_fp8 TRUE)
 endif()
 include(instantiate.cmake)
 include(variants.cmake)
@@ -46,12 +48,18 @@ attnbench_library(
           common/gradient_rows.cu
           common/merge_splits.cu
           common/row_index.cu
+          fp8/forward_plan.cpp
+          serving/merge.cu
+          serving/pass.cpp
+          serving/schedule.cu
           sm80/backward_plan.cpp
           sm80/forward_plan.cpp
+          sm80/serving_plan.cpp
           sm90/backward_plan.cpp
           sm90/forward_choice.cpp
           sm90/forward_plan.cpp
           sm90/launch.cu
+          sm90/serving_plan.cpp
           ${table_sources}
   LIBRARIES CUDA::cudart_static)
 compile_for(attnbench_fused ${every_arch})
@@ -68,7 +76,10 @@ if(sm80_sources)
   target_link_libraries(attnbench_fused PUBLIC attnbench_sm80_kernels)
 endif()
 
-attnbench_library(attnbench_sm90_kernels SOURCES sm90/bounded_keys.cu ${sm90_sources} LIBRARIES CUDA::cudart_static)
+attnbench_library(
+  attnbench_sm90_kernels
+  SOURCES fp8/prepare.cu sm90/bounded_keys.cu ${sm90_sources} ${mla_sources} ${fp8_sources}
+  LIBRARIES CUDA::cudart_static)
 compile_for(attnbench_sm90_kernels -gencode=arch=compute_90a,code=sm_90a)
 attnbench_check_ptxas(attnbench_sm90_kernels)
 target_link_libraries(attnbench_fused PUBLIC attnbench_sm90_kernels)

@@ -20,7 +20,7 @@ typedef struct attnbench_params {
   int64_t kv_heads; /* divides heads; query head h reads KV head h / (heads / kv_heads) */
   int64_t seq;
   int64_t seq_kv;
-  int64_t head_dim;      /* a multiple of 8, up to 256, as is options->v_head_dim */
+  int64_t head_dim;      /* a multiple of 8 (16 in e4m3) up to 256, as is v_head_dim; with mla, 576 and 512 */
   int64_t window;        /* a query sees keys less than this far from its diagonal; 0 is no limit */
   int32_t dtype;         /* attnbench_dtype */
   int32_t causal;        /* non-zero hides the keys past the diagonal */

@@ -10,7 +10,8 @@
 namespace attnbench::kernels {
 namespace {
 
-constexpr int kMaxHeadDim = 256;
+constexpr int kMlaHeadDim = 576;
+constexpr int kMlaValueDim = 512;
 constexpr int64_t kMaxStrideBytes = int64_t{1} << 40;  // TMA's limit
 constexpr size_t kFirstParamsBytes = offsetof(attnbench_params, d_v) + sizeof(attnbench_tensor);
 constexpr size_t kFirstOptionsBytes = offsetof(attnbench_options, kv_sequence_starts) + sizeof(void*);
@@ -20,11 +21,20 @@ void check_size(const std::string& name, int64_t value) {
   if (value > kMaxLength) throw Unsupported(name + " " + std::to_string(value) + " is above 2^29");
 }
 
-void check_channels(const std::string& name, int64_t channels) {
+void check_channels(const std::string& name, int64_t channels, int step, int most) {
   check_size(name, channels);
-  if (channels % 8 != 0 || channels > kMaxHeadDim) {
-    throw Unsupported(name + " " + std::to_string(channels) + " is not a multiple of 8 up to 256");
+  if (channels % step != 0 || channels > most) {
+    throw Unsupported(name + " " + std::to_string(channels) + " is not a multiple of " +
+                      std::to_string(step) + " up to " + std::to_string(most));
   }
+}
+
+void check_head_sizes(const Problem& problem) {
+  const int step = is_quantised(problem) ? 16 : 8;
+  check_channels("head_dim", problem.head_dim, step, problem.mla ? kMlaHeadDim : kMaxHeadDim);
+  check_channels("v_head_dim", problem.value_dim(), step, problem.mla ? kMlaValueDim : kMaxHeadDim);
+  if (problem.mla && problem.value_dim() > problem.head_dim)
+    throw std::invalid_argument("with mla, v_head_dim must not be above head_dim");
 }
 
 // With room for the kernels' factor of log2(e).
@@ -82,9 +92,38 @@ void check_sequences(const Problem& problem) {
   if (problem.kv_starts != nullptr || problem.kv_lengths != nullptr) {
     throw std::invalid_argument("packed sequences cannot have kv_starts or kv_lengths");
   }
-  if (problem.kv_sequence_starts == nullptr && problem.seq != problem.seq_kv) {
+  if (!is_paged(problem) && problem.kv_sequence_starts == nullptr && problem.seq != problem.seq_kv) {
     throw std::invalid_argument("packed sequences need seq equal to seq_kv, or kv_sequence_starts");
   }
+}
+
+void check_paging(const Problem& problem) {
+  const PageTable& table = problem.page_table;
+  if (problem.page_size == 0 && table.entries == nullptr) return;
+  check_size("paging.page_size", problem.page_size);
+  check_size("paging.pages", problem.k.batch);
+  check_size("paging.table_width", table.width);
+  if (table.stride < 0) throw std::invalid_argument("paging.table_stride must not be negative");
+  if (problem.kv_starts != nullptr || problem.kv_lengths != nullptr)
+    throw std::invalid_argument("a paged cache has paging.lengths, and cannot have kv_starts or kv_lengths");
+}
+
+void check_quantisation(const Problem& problem, int64_t kv_dtype) {
+  if (kv_dtype != 0 && kv_dtype != ATTNBENCH_E4M3)
+    throw std::invalid_argument("kv_dtype must be 0 or ATTNBENCH_E4M3, not " + std::to_string(kv_dtype));
+  if (problem.q_scale.data != nullptr && problem.dtype != Dtype::kE4m3)
+    throw std::invalid_argument("q_scale is set, but Q is not in e4m3");
+  if ((problem.k_scale.data != nullptr || problem.v_scale.data != nullptr) && !is_quantised(problem))
+    throw std::invalid_argument("k_scale or v_scale is set, but K and V are not in e4m3");
+}
+
+// Kernels count tiles, of 16 rows or more, in an int. A serving kernel starts one for each request.
+void check_tile_count(const Problem& problem) {
+  const int64_t tokens = std::max(problem.seq, is_paged(problem) ? 0 : problem.seq_kv);
+  const int64_t tiles_a_head =
+      ceil_div<int64_t>(tokens, kWarpRows) + std::max<int64_t>(problem.sequences - 1, 0);
+  if (problem.batch * problem.heads > 2 * int64_t{kMaxLength} / tiles_a_head)
+    throw Unsupported("batch x heads x seq is above 2^34");
 }
 
 void check_tensor(const std::string& name, const TensorView& view) {
@@ -109,10 +148,15 @@ void check_tensor(const std::string& name, const TensorView& view) {
 
 Problem read_problem(const attnbench_params* params) {
   check_struct_sizes(params);
-  const Problem problem = from_abi(*params);
-  check_channels("head_dim", problem.head_dim);
-  check_channels("v_head_dim", problem.value_dim());
+  Problem problem = from_abi(*params);
   check_options(problem);
+  check_head_sizes(problem);
+  check_quantisation(problem, read_prefixed(read_prefixed(params).options).kv_dtype);
+  check_paging(problem);
+  if (is_paged(problem)) {
+    problem.kv_sequence_starts = nullptr;
+    problem.seq_kv = std::min<int64_t>(problem.page_table.width * problem.page_size, kMaxLength);
+  }
   check_sequences(problem);
   check_size("batch", problem.batch);
   check_size("heads", problem.heads);
@@ -123,18 +167,22 @@ Problem read_problem(const attnbench_params* params) {
     throw std::invalid_argument("heads " + std::to_string(problem.heads) + " is not a multiple of kv_heads " +
                                 std::to_string(problem.kv_heads));
   }
-  // Kernels count tiles, of 16 rows or more, in an int.
-  const int64_t tiles_a_head = ceil_div<int64_t>(std::max(problem.seq, problem.seq_kv), kWarpRows);
-  if (problem.batch * problem.heads > 2 * int64_t{kMaxLength} / tiles_a_head) {
-    throw Unsupported("batch x heads x seq is above 2^34");
-  }
+  check_tile_count(problem);
   if (const std::string_view missing = missing_feature(problem, kLibraryFeatures); !missing.empty()) {
     throw Unsupported("the fused kernels do not support " + std::string(missing));
   }
   return problem;
 }
 
+void check_has_backward(const Problem& problem) {
+  if (is_paged(problem)) throw Unsupported("a paged cache has no backward pass");
+  if (problem.mla) throw Unsupported("mla has no backward pass");
+  if (is_quantised(problem)) throw Unsupported("e4m3 has no backward pass");
+}
+
 void check_tensors(const Problem& problem, Pass pass) {
+  if (is_paged(problem) && (problem.page_table.entries == nullptr || problem.page_table.lengths == nullptr))
+    throw std::invalid_argument("paging.table or paging.lengths is null");
   check_tensor("q", problem.q);
   check_tensor("k", problem.k);
   check_tensor("v", problem.v);

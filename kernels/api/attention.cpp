@@ -46,6 +46,7 @@ attnbench_status enqueue(const attnbench_params* params, Pass pass, void* worksp
                          void* stream) {
   return guarded([&] {
     const Problem problem = read_problem(params);
+    if (pass != Pass::kFwd) check_has_backward(problem);
     check_tensors(problem, pass);
     const Plan plan = make_plan(problem, pass, current_card());
     if (workspace == nullptr) workspace_bytes = 0;

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <iterator>
 
+#include "fp8/forward_params.hpp"
+#include "mla/decode_params.hpp"
 #include "plan/families.hpp"
 #include "sm90/backward_params.hpp"
 #include "sm90/forward_params.hpp"
@@ -16,19 +18,49 @@ constexpr const char* kPortable = "sm80";
 constexpr const char* kPortableSmall = "sm80-99k";
 constexpr int kSmallSharedBytes = 99 * 1024;
 
-template <typename Config>
-std::vector<std::string> names_in_family() {
+template <typename... Configs>
+std::vector<std::string> names_in_families() {
   std::vector<std::string> names;
-  for (const CompiledKernel<Config>& kernel : compiled_kernels<Config>()) {
-    if (std::ranges::count(names, kernel.name) == 0) names.emplace_back(kernel.name);
-  }
+  const auto add = [&](const auto& kernels) {
+    for (const auto& kernel : kernels) {
+      if (std::ranges::count(names, kernel.name) == 0) names.emplace_back(kernel.name);
+    }
+  };
+  (add(compiled_kernels<Configs>()), ...);
+  return names;
+}
+
+const std::vector<std::string>& serving_names() {
+  static const std::vector<std::string> names = names_in_families<sm90::ServingConfig, mla::DecodeConfig>();
   return names;
 }
 
 const std::vector<std::string>& hopper_names(Pass pass) {
-  static const std::vector<std::string> forward = names_in_family<sm90::ForwardConfig>();
-  static const std::vector<std::string> backward = names_in_family<sm90::BackwardConfig>();
+  static const std::vector<std::string> forward =
+      names_in_families<sm90::ForwardConfig, sm90::ServingConfig, mla::DecodeConfig, fp8::ForwardConfig>();
+  static const std::vector<std::string> backward = names_in_families<sm90::BackwardConfig>();
   return pass == Pass::kFwd ? forward : backward;
+}
+
+// Whether the forward pass takes a serving kernel, whose tiles hold one request each.
+bool is_served(const Problem& problem) {
+  if (is_paged(problem) || problem.quantised_kv || problem.head_dim > kMaxHeadDim) return true;
+  if (!problem.variant.empty()) return std::ranges::count(serving_names(), problem.variant) > 0;
+  // A tile of a packed batch streams the keys of all its sequences, which suits those with few keys.
+  constexpr int64_t kCachedKeys = 128;
+  return problem.kv_sequence_starts != nullptr && pattern_of(problem).features() == 0 &&
+         problem.seq_kv - problem.seq >= kCachedKeys * problem.sequences;
+}
+
+std::optional<Plan> plan_hopper(const Problem& problem, Pass pass, const Card& card) {
+  if (pass != Pass::kFwd) return sm90::plan_backward(problem, card);
+  if (problem.dtype == Dtype::kE4m3) return fp8::plan_forward(problem, card);
+  return is_served(problem) ? sm90::plan_serving(problem, card) : sm90::plan_forward(problem, card);
+}
+
+std::optional<Plan> plan_portable(const Problem& problem, Pass pass, const Card& card) {
+  if (pass != Pass::kFwd) return sm80::plan_backward(problem, card);
+  return is_served(problem) ? sm80::plan_serving(problem, card) : sm80::plan_forward(problem, card);
 }
 
 }  // namespace
@@ -54,15 +86,13 @@ Plan make_plan(Problem problem, Pass pass, const Card& card) {
   if (card.capability < 80) {
     throw Unsupported("the fused kernels need sm_80 or newer, and this GPU is " + architecture);
   }
-  const bool forward = pass == Pass::kFwd;
+  if (pass != Pass::kFwd) check_has_backward(problem);
   std::optional<Plan> plan;
-  if (card.capability == 90 && !asked.starts_with(kPortable)) {
-    plan = forward ? sm90::plan_forward(problem, card) : sm90::plan_backward(problem, card);
-  }
+  if (card.capability == 90 && !asked.starts_with(kPortable)) plan = plan_hopper(problem, pass, card);
   if (!plan && problem.variant.empty()) {
     Card usable = card;
     if (asked == kPortableSmall) usable.shared_bytes = std::min(card.shared_bytes, kSmallSharedBytes);
-    plan = forward ? sm80::plan_forward(problem, usable) : sm80::plan_backward(problem, usable);
+    plan = plan_portable(problem, pass, usable);
   }
   if (!plan) {
     const std::string subject = problem.variant.empty() ? "this build" : "variant " + asked;

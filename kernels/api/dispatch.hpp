@@ -9,11 +9,16 @@
 
 namespace attnbench::kernels {
 
+inline constexpr int kMaxHeadDim = 256;  // but for MLA
+
 // Checks the sizes and options. Every size then fits an int.
 Problem read_problem(const attnbench_params* params);
 
 // Checks the pointers and strides that `pass` uses.
 void check_tensors(const Problem& problem, Pass pass);
+
+// Throws Unsupported for what only the forward pass has.
+void check_has_backward(const Problem& problem);
 
 // What `attnbench_params.variant` may be.
 const std::vector<std::string>& variant_names();

@@ -61,6 +61,30 @@ __device__ __forceinline__ float2 widen_pair(uint32_t pair) {
   }
 }
 
+// Eight e4m3 elements, exactly. This and the next need sm_89.
+template <typename T>
+__device__ __forceinline__ uint4 widen_e4m3(uint2 eight) {
+  const auto widen = [](uint32_t pair) {
+    uint32_t halves;
+    asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(halves) : "h"(static_cast<uint16_t>(pair)));
+    if (std::is_same_v<T, __half>) return halves;
+    const float2 wide = widen_pair<__half>(halves);
+    return __byte_perm(__float_as_uint(wide.x), __float_as_uint(wide.y), 0x7632);
+  };
+  return {widen(eight.x), widen(eight.x >> 16), widen(eight.y), widen(eight.y >> 16)};
+}
+
+// `a` is first in memory. What is too large saturates.
+__device__ __forceinline__ uint32_t round_to_e4m3(float a, float b, float c, float d) {
+  uint32_t four;
+  asm("{ .reg .b16 low, high; cvt.rn.satfinite.e4m3x2.f32 low, %2, %1; cvt.rn.satfinite.e4m3x2.f32 high, %4, "
+      "%3;"
+      " mov.b32 %0, {low, high}; }"
+      : "=r"(four)
+      : "f"(a), "f"(b), "f"(c), "f"(d));
+  return four;
+}
+
 // An accumulator packed in order is the next product's A operand.
 template <typename T, int kCount>
 __device__ __forceinline__ void round_all(uint32_t (&pairs)[kCount / 2], const float (&values)[kCount]) {

@@ -175,6 +175,9 @@ class Bet {
 
   __device__ __forceinline__ void lose() { pause_ = kPause; }
 
+  // For the next block at least.
+  __device__ __forceinline__ void rest() { pause_ = max(pause_, 1); }
+
   // After a later block on which it raised the references.
   __device__ __forceinline__ void observe(const float (&correction)[2], bool fair) {
     const bool jumped =

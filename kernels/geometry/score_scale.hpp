@@ -14,6 +14,11 @@ struct ScoreScale {
   float before_tanh;  // 0 without a softcap
 
   [[nodiscard]] ATTNBENCH_HOST_DEVICE bool capped() const { return before_tanh != 0; }
+
+  // For products that are 1 / factor of their real value.
+  [[nodiscard]] ATTNBENCH_HOST_DEVICE ScoreScale times(float factor) const {
+    return capped() ? ScoreScale{log2, before_tanh * factor} : ScoreScale{log2 * factor, 0};
+  }
 };
 
 inline ScoreScale score_scale(const Attention& attention) {

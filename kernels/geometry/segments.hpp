@@ -54,6 +54,16 @@ struct Segments {
     return {edge, edge};
   }
 
+  // Of a packed batch: the row's own, or for a row outside them all, the nearest.
+  [[nodiscard]] ATTNBENCH_HOST_DEVICE int sequence_of(int row) const {
+    int own = 0;
+    for (int past = sequences; past - own > 1;) {
+      const int middle = (own + past) / 2;
+      (row_starts[middle] <= row ? own : past) = middle;
+    }
+    return own;
+  }
+
  private:
   struct Sequence {
     Range rows;
@@ -74,11 +84,7 @@ struct Segments {
   }
 
   [[nodiscard]] ATTNBENCH_HOST_DEVICE Sequence packed_sequence(const Band& band, int row) const {
-    int own = 0;
-    for (int past = sequences; past - own > 1;) {
-      const int middle = (own + past) / 2;
-      (row_starts[middle] <= row ? own : past) = middle;
-    }
+    const int own = sequence_of(row);
     const int first = clamped(column_starts[own], 0, band.columns);
     return {{row_starts[own], row_starts[own + 1]},
             {first, clamped(column_starts[own + 1], first, band.columns)}};

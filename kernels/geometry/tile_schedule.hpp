@@ -7,6 +7,12 @@
 
 namespace attnbench::kernels {
 
+// One group's blocks of a tile.
+struct alignas(16) Share {
+  Range blocks;    // empty if it has no rows; else the first and the last are live
+  Range unmasked;  // those in which each of its rows sees every column
+};
+
 struct alignas(16) Tile {
   int batch;
   int head;         // the first, when several are packed
@@ -20,6 +26,28 @@ struct alignas(16) Tile {
     return columns.begin + block * block_width;
   }
 
+  // Takes this split's blocks of `seen`. divide(n) is n / splits. A tile with nothing to see still runs one
+  // block, all masked, which makes its rows zero.
+  template <typename Divide>
+  ATTNBENCH_HOST_DEVICE void take_split(Range seen, int block_width, int splits, Divide divide) {
+    const int all_blocks = ceil_div(seen.size(), block_width);
+    const int each = divide(all_blocks);
+    const int spare = all_blocks - each * splits;
+    const int first = split * each + smaller(split, spare);
+    const int count = each + (split < spare ? 1 : 0);
+    const Range own{first * block_width, (first + count) * block_width};
+    columns = count == 0 ? Range{0, 0} : own.shifted(seen.begin).within(seen);
+    blocks = larger(count, 1);
+  }
+
+  // Of a group that has rows.
+  [[nodiscard]] ATTNBENCH_HOST_DEVICE Share share(Range seen_by_any, Range seen_by_all,
+                                                  int block_width) const {
+    const Range own = blocks_touching(seen_by_any.within(columns), columns.begin, block_width);
+    return {own.empty() ? Range{0, 1} : own,
+            blocks_inside(seen_by_all.within(columns), columns.begin, block_width)};
+  }
+
   // The first live block after `block`, or `blocks`. The first and the last are always live.
   [[nodiscard]] ATTNBENCH_HOST_DEVICE int next_block(int block, int block_width,
                                                      const Pattern& pattern) const {
@@ -27,12 +55,6 @@ struct alignas(16) Tile {
     while (block < blocks && !pattern.live(first_token, first_column(block, block_width))) ++block;
     return block;
   }
-};
-
-// One group's blocks of a tile.
-struct alignas(16) Share {
-  Range blocks;    // empty if it has no rows; else the first and the last are live
-  Range unmasked;  // those in which each of its rows sees every column
 };
 
 struct TileRow {
@@ -88,15 +110,7 @@ struct TileSchedule {
 
     Range seen = pattern.of_entry(result.batch).seen_by_any(tokens(result.first_token, tile_tokens));
     if (!seen.empty()) seen.begin &= column_mask;
-    const int all_blocks = ceil_div(seen.size(), block_width);
-    const int each = splits.quotient(all_blocks);
-    const int spare = all_blocks - each * splits.value();
-    const int first = result.split * each + smaller(result.split, spare);
-    const int count = each + (result.split < spare ? 1 : 0);
-    // A tile with nothing to see still runs one block, all masked, which makes its rows zero.
-    const Range own{first * block_width, (first + count) * block_width};
-    result.columns = count == 0 ? Range{0, 0} : own.shifted(seen.begin).within(seen);
-    result.blocks = larger(count, 1);
+    result.take_split(seen, block_width, splits.value(), [&](int blocks) { return splits.quotient(blocks); });
     return result;
   }
 
@@ -105,10 +119,7 @@ struct TileSchedule {
     const Range own = tokens(first_token(of, group), group_tokens);
     if (own.empty()) return {};
     const Pattern entry = pattern.of_entry(of.batch);
-    const Range blocks =
-        blocks_touching(entry.seen_by_any(own).within(of.columns), of.columns.begin, block_width);
-    return {blocks.empty() ? Range{0, 1} : blocks,
-            blocks_inside(entry.seen_by_all(own).within(of.columns), of.columns.begin, block_width)};
+    return of.share(entry.seen_by_any(own), entry.seen_by_all(own), block_width);
   }
 
   [[nodiscard]] ATTNBENCH_HOST_DEVICE Range tokens_of_rank(int rank) const {

@@ -15,11 +15,17 @@ namespace attnbench::kernels {
 namespace sm90 {
 std::optional<Plan> plan_forward(const Problem& problem, const Card& card);
 std::optional<Plan> plan_backward(const Problem& problem, const Card& card);
+std::optional<Plan> plan_serving(const Problem& problem, const Card& card);
 }  // namespace sm90
+
+namespace fp8 {
+std::optional<Plan> plan_forward(const Problem& problem, const Card& card);
+}  // namespace fp8
 
 namespace sm80 {
 std::optional<Plan> plan_forward(const Problem& problem, const Card& card);
 std::optional<Plan> plan_backward(const Problem& problem, const Card& card);
+std::optional<Plan> plan_serving(const Problem& problem, const Card& card);
 }  // namespace sm80
 
 // A problem without features never runs a kernel that has code for them.

@@ -1,7 +1,6 @@
 #include "plan/tiling.hpp"
 
 #include <algorithm>
-#include <numbers>
 
 namespace attnbench::kernels {
 
@@ -105,18 +104,9 @@ ForwardPass::ForwardPass(const Problem& problem, const Tiling& tiling, bool hopp
 void ForwardPass::run(std::byte* workspace, cudaStream_t stream,
                       const std::function<void(const TileSchedule&, const Pattern&, const ForwardOutput&)>&
                           launch_kernel) const {
-  const ScoreScale scale = score_scale(problem_);
-  const ForwardOutput out{.o = problem_.o.tensor,
-                          .lse = problem_.lse,
-                          .sinks = static_cast<const float*>(problem_.sink_logits.tensor.data),
-                          .split_o = at_offset<float>(workspace, split_o_),
-                          .split_state = at_offset<float>(workspace, split_state_),
-                          .splits = schedule_.splits.value(),
-                          .heads = static_cast<int>(problem_.heads),
-                          .seq = static_cast<int>(problem_.seq),
-                          .value_dim = static_cast<int>(problem_.value_dim()),
-                          .scale = scale,
-                          .sink_to_score = std::numbers::log2e_v<float> / scale.log2};
+  const ForwardOutput out =
+      forward_output(problem_, at_offset<float>(workspace, split_o_),
+                     at_offset<float>(workspace, split_state_), schedule_.splits.value());
   TileSchedule schedule = schedule_;
   Pattern pattern = pattern_of(problem_);
   index_.build(pattern, schedule, workspace, false, stream);

@@ -98,7 +98,7 @@ constexpr bool has_backward(const Attention& attention) {
   return attention.pass != Pass::kFwd;
 }
 
-constexpr bool is_paged(const Attention& attention) {
+ATTNBENCH_HOST_DEVICE bool is_paged(const Attention& attention) {
   return attention.page_size > 0;
 }
 

@@ -102,6 +102,13 @@ __device__ __forceinline__ const T* opaque(const T* pointer) {
   return pointer;
 }
 
+// The lane's number. What is worked out from it is not kept in registers from one call to the next.
+__device__ __forceinline__ int fresh_lane() {
+  int lane;
+  asm volatile("mov.u32 %0, %%laneid;" : "=r"(lane));
+  return lane;
+}
+
 // Waits for all of this thread's copies.
 __device__ __forceinline__ void wait_copies() {
   asm volatile("cp.async.wait_all;" ::: "memory");

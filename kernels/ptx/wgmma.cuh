@@ -9,6 +9,9 @@
 
 namespace attnbench::kernels::ptx {
 
+// The element type of an FP8 product, whose operands lie as 16-bit ones do. They cannot be transposed.
+struct E4m3Pair;
+
 // Orders earlier ordinary accesses to accumulator and operand registers before the next wgmma.
 __device__ __forceinline__ void wgmma_fence() {
   asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
@@ -71,29 +74,31 @@ __device__ __forceinline__ void pin(uint32_t (&values)[kCount]) {
 #define WGMMA_ARGS_256 WGMMA_ARGS_192, WGMMA_8(96), WGMMA_8(104), WGMMA_8(112), WGMMA_8(120)
 
 // x0 to x6 are the numbers of the operands that follow the accumulators.
-#define WGMMA_HEAD(n, type, x0)                                                                    \
+#define WGMMA_HEAD(n, kind, x0)                                                                    \
   "{ .reg .pred p; setp.ne.b32 p, %" #x0 ", 0;\n"                                                  \
-  "wgmma.mma_async.sync.aligned.m64n" #n "k16.f32." type "." type " {" WGMMA_TEXT_##n "}, "
-#define WGMMA_SHARED(n, type, x0, x1, x2, x3, x4)                                                  \
-  asm volatile(WGMMA_HEAD(n, type, x0) "%" #x1 ", %" #x2 ", p, 1, 1, %" #x3 ", %" #x4 "; }"        \
+  "wgmma.mma_async.sync.aligned.m64n" #n kind " {" WGMMA_TEXT_##n "}, "
+#define WGMMA_SHARED(n, kind, transposes, x0, x1, x2)                                              \
+  asm volatile(WGMMA_HEAD(n, kind, x0) "%" #x1 ", %" #x2 ", p, 1, 1" transposes "; }"              \
                : WGMMA_ARGS_##n                                                                    \
                : "r"(int{accumulate}), "l"(a), "l"(b), "n"(int{kTransposeA}), "n"(int{kTransposeB}))
-#define WGMMA_REGISTERS(n, type, x0, x1, x2, x3, x4, x5, x6)                                       \
-  asm volatile(WGMMA_HEAD(n, type, x0)                                                             \
-               "{%" #x1 ", %" #x2 ", %" #x3 ", %" #x4 "}, %" #x5 ", p, 1, 1, %" #x6 "; }"          \
+#define WGMMA_REGISTERS(n, kind, transposes, x0, x1, x2, x3, x4, x5)                               \
+  asm volatile(WGMMA_HEAD(n, kind, x0)                                                             \
+               "{%" #x1 ", %" #x2 ", %" #x3 ", %" #x4 "}, %" #x5 ", p, 1, 1" transposes "; }"      \
                : WGMMA_ARGS_##n                                                                    \
                : "r"(int{accumulate}), "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b),         \
                  "n"(int{kTransposeB}))
+#define WGMMA_BY_TYPE(form, n, transposes, ...)                                                    \
+  if constexpr (std::is_same_v<T, E4m3Pair>) form(n, "k32.f32.e4m3.e4m3", "", __VA_ARGS__);        \
+  else if constexpr (std::is_same_v<T, __half>) form(n, "k16.f32.f16.f16", transposes, __VA_ARGS__); \
+  else form(n, "k16.f32.bf16.bf16", transposes, __VA_ARGS__)
 #define WGMMA_DEFINE(n, x0, x1, x2, x3, x4, x5, x6)                                                \
   template <typename T, bool kTransposeA, bool kTransposeB>                                        \
   __device__ __forceinline__ void wgmma(float (&d)[(n) / 2], uint64_t a, uint64_t b, bool accumulate) { \
-    if constexpr (std::is_same_v<T, __half>) WGMMA_SHARED(n, "f16", x0, x1, x2, x3, x4);           \
-    else WGMMA_SHARED(n, "bf16", x0, x1, x2, x3, x4);                                              \
+    WGMMA_BY_TYPE(WGMMA_SHARED, n, ", %" #x3 ", %" #x4, x0, x1, x2);                               \
   }                                                                                                \
   template <typename T, bool kTransposeB>                                                          \
   __device__ __forceinline__ void wgmma(float (&d)[(n) / 2], const uint32_t* a, uint64_t b, bool accumulate) { \
-    if constexpr (std::is_same_v<T, __half>) WGMMA_REGISTERS(n, "f16", x0, x1, x2, x3, x4, x5, x6); \
-    else WGMMA_REGISTERS(n, "bf16", x0, x1, x2, x3, x4, x5, x6);                                   \
+    WGMMA_BY_TYPE(WGMMA_REGISTERS, n, ", %" #x6, x0, x1, x2, x3, x4, x5);                          \
   }
 
 WGMMA_DEFINE(16, 8, 9, 10, 11, 12, 13, 14)

@@ -5,10 +5,9 @@
 //   3. Each warp whose rows see block j makes S = Q K', the weights, and O += P V.
 #pragma once
 
-#include "common/softmax.cuh"
 #include "common/store_rows.cuh"
-#include "sm80/block_loop.cuh"
 #include "sm80/forward_params.hpp"
+#include "sm80/forward_step.cuh"
 
 namespace attnbench::kernels::sm80 {
 
@@ -22,11 +21,7 @@ class Forward {
  public:
   static constexpr int kThreads = G::kThreads;
 
-  struct Shared {
-    typename G::Resident q;
-    typename G::Block k[G::kStages];
-    typename G::Block v[G::kStages];
-  };
+  using Shared = ForwardTiles<G>;
 
   static const void* entry() { return reinterpret_cast<const void*>(run_kernel<Forward, ForwardParams>); }
 
@@ -36,7 +31,6 @@ class Forward {
         share_(params.schedule.share(tile_, warp_, G::kWidth, pattern_)) {}
 
   __device__ __forceinline__ void run() {
-    clear(o_);
     shared_.q.template load<kThreads>(params_.head_dim, [&](int index, bool& exists) {
       const TileRow row =
           params_.schedule.template row<true>(tile_, index / G::kWarpTokens, index % G::kWarpTokens);
@@ -50,11 +44,7 @@ class Forward {
       shared_.v[stage].template load_tokens<kThreads>(params_.v, tile_.batch, tile_.kv_head, first_key(block),
                                                       keys, params_.out.value_dim);
     };
-    const auto prepare = [&](int stage, bool is_first) {
-      if (is_first) Math::template prepare<kThreads>(shared_.q);
-      Math::template prepare<kThreads>(shared_.k[stage]);
-      Math::template prepare<kThreads>(shared_.v[stage]);
-    };
+    const auto prepare = [&](int stage, bool is_first) { shared_.template prepare<Math>(stage, is_first); };
     stream_blocks<G>(tile_, 1, pattern_, load, prepare, [&](int, int block, int stage) {
       if (share_.blocks.holds(block)) step(block, stage);
     });
@@ -64,63 +54,14 @@ class Forward {
 
  private:
   __device__ __forceinline__ void step(int block, int stage) {
-    // The weights overwrite the scores, so a lost bet computes them again.
-    float weights[kTiles][kScores];
-    const bool betting = bet_.on();
-#pragma unroll 1
-    for (bool trying = betting;; trying = false) {
-      Math::over_head(weights, shared_.q, warp_ * G::kWarpTokens, shared_.k[stage], lane_);
-      if (params_.out.scale.capped()) {
-#pragma unroll
-        for (auto& scores : weights) cap_scores<T>(scores, params_.out.scale);
-      }
-      if (!share_.unmasked.holds(block)) mask(weights, block);
-      Weigher weigh[kTiles];
-#pragma unroll
-      for (int tile = 0; tile < kTiles; ++tile) weigh[tile] = softmax_[tile].weigher(params_.out.scale.log2);
-      if (!trying) raise(weights, weigh, betting);
-      if (make_weights(weights, weigh, trying)) break;
-    }
-    if (G::kDrops && params_.pattern.dropout.active()) drop(weights, block);
-    Math::over_block(o_, weights, shared_.v[stage], lane_);
-  }
-
-  __device__ __forceinline__ void raise(float (&scores)[kTiles][kScores], Weigher (&weigh)[kTiles],
-                                        bool lost) {
-    bool fair = true;
-    float least[2] = {1.F, 1.F};
-#pragma unroll
-    for (int tile = 0; tile < kTiles; ++tile) {
-      float correction[2];
-      fair &= softmax_[tile].template raise<T>(scores[tile], weigh[tile], correction);
-      scale_rows(o_[tile], correction);
-      least[tile] = fminf(correction[0], correction[1]);
-    }
-    if (lost) {
-      bet_.lose();
-    } else {
-      bet_.observe(least, fair);
-    }
-  }
-
-  // Returns whether they stand.
-  __device__ __forceinline__ bool make_weights(float (&scores)[kTiles][kScores],
-                                               const Weigher (&weigh)[kTiles], bool trying) {
-    float block_sum[kTiles][2] = {};
-    bool sound = true;
-#pragma unroll
-    for (int tile = 0; tile < kTiles; ++tile) {
-#pragma unroll
-      for (int i = 0; i < kScores; ++i) {
-        scores[tile][i] = weigh[tile](scores[tile][i], i);
-        block_sum[tile][fragment_half(i)] += scores[tile][i];
-      }
-      sound &= softmax_[tile].holds(block_sum[tile]);
-    }
-    if (trying && !__all_sync(kAllLanes, sound)) return false;
-#pragma unroll
-    for (int tile = 0; tile < kTiles; ++tile) softmax_[tile].accept(block_sum[tile]);
-    return true;
+    rows_.step(
+        shared_, stage, params_.out.scale, warp_, lane_,
+        [&](auto& scores) {
+          if (!share_.unmasked.holds(block)) mask(scores, block);
+        },
+        [&](auto& weights) {
+          if (G::kDrops && params_.pattern.dropout.active()) drop(weights, block);
+        });
   }
 
   __device__ __forceinline__ void mask(float (&scores)[kTiles][kScores], int block) const {
@@ -145,11 +86,11 @@ class Forward {
 
   __device__ __forceinline__ void store(int tile) {
     const ForwardOutput& out = params_.out;
-    OnlineSoftmax& softmax = softmax_[tile];
+    OnlineSoftmax& softmax = rows_.softmax[tile];
     softmax.finish();
     if (out.splits == 1) {
       const float boost = G::kDrops ? params_.pattern.dropout.template scale<float>() : 1.F;
-      normalise<true>(o_[tile], softmax, out, boost, [&](int half) { return row(tile, half).head; });
+      normalise<true>(rows_.o[tile], softmax, out, boost, [&](int half) { return row(tile, half).head; });
     }
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
@@ -157,10 +98,10 @@ class Forward {
       const int columns = at.exists ? out.value_dim : 0;
       if (out.splits > 1) {
         store_product<Math::kInterleaves>(
-            o_[tile], half, store_split_state(out, tile_, at, softmax, half, lane_), columns, lane_);
+            rows_.o[tile], half, store_split_state(out, tile_, at, softmax, half, lane_), columns, lane_);
       } else {
-        store_product<Math::kInterleaves>(o_[tile], half, row_of<T>(out.o, tile_.batch, at.head, at.token),
-                                          columns, lane_);
+        store_product<Math::kInterleaves>(rows_.o[tile], half,
+                                          row_of<T>(out.o, tile_.batch, at.head, at.token), columns, lane_);
         store_lse(out, tile_, at, softmax, half, lane_);
       }
     }
@@ -181,9 +122,7 @@ class Forward {
   const int lane_ = threadIdx.x % kWarpThreads;
   const Tile tile_;
   const Share share_;
-  OnlineSoftmax softmax_[kTiles];
-  Bet bet_;
-  float o_[kTiles][G::kHeadDim / 2];
+  WarpRows<Math, G> rows_;
 };
 
 template <typename Variant>

@@ -242,7 +242,11 @@ class ForwardConsumer {
     ptx::pin(p_);
     ptx::wgmma_fence();
     const OverRows<kBlockKeys> v{shared_.v[0].address(), v_at_.stage() * Shared::VTile::kBytes};
-    multiply<T, kBlockKeys>(o_, p_, v, o_started_);
+    if constexpr (Shared::kValueDim / 2 < Shared::Warps::kLaunchRegisters) {
+      multiply<T, kBlockKeys>(o_, p_, v, o_started_);
+    } else {
+      multiply_in_halves<T, kBlockKeys>(o_, p_, v, o_started_);
+    }
     ptx::wgmma_commit();
   }
 

@@ -11,6 +11,7 @@
 #include "plan/card.hpp"
 #include "sm90/forward_consumer.cuh"
 #include "sm90/forward_shared.cuh"
+#include "sm90/query_loader.cuh"
 
 namespace attnbench::kernels::sm90 {
 
@@ -39,32 +40,6 @@ __device__ __forceinline__ void load_blocks(const ForwardParams& params, Shared&
   for (int block = 0; block < tile.blocks; ++block, at.advance()) {
     load_block<kWhich>(params, shared, source, tile, block, at);
   }
-}
-
-// A warpgroup without rows gets a Q too, which keeps the rings in step.
-template <typename Shared>
-__device__ __forceinline__ void load_q(const ForwardParams& params, Shared& shared) {
-  const TileSchedule& schedule = params.schedule;
-  const int bytes = tile_bytes(schedule.group_tokens * schedule.pack.value(), Shared::kHeadDim);
-  Cursor<Shared::kQStages> at;
-  shared.queue.follow([&](const Tile& tile) {
-    const auto corner = [&](int warpgroup) {
-      return ptx::Corner{0, tile.head, schedule.first_token(tile, warpgroup), tile.batch};
-    };
-    if (Shared::kQStages == 1 && at.count > 0) {
-      // The buffer is busy until this tile's predecessor ends. Meanwhile, bring Q as far as L2.
-#pragma unroll 1
-      for (int warpgroup = 0; warpgroup < Shared::kWarpgroups; ++warpgroup) {
-        prefetch_tile<Shared::kHeadDim>(params.q, corner(warpgroup));
-      }
-    }
-#pragma unroll 1
-    for (int warpgroup = 0; warpgroup < Shared::kWarpgroups; ++warpgroup) {
-      shared.q[warpgroup][at.stage()].load(
-          params.q, corner(warpgroup), shared.q_ring[warpgroup].claim(at, bytes), ptx::cache_policy(true));
-    }
-    at.advance();
-  });
 }
 
 // Under a block mask, finding the next tile takes longer than the ring of K lasts, so it has a warp of its
@@ -106,7 +81,7 @@ template <typename Shared>
 __device__ __forceinline__ void produce(const ForwardParams& params, Shared& shared, int warp, int lane) {
   Cursor<Shared::kStages> at;
   if (warp == 1) {
-    if (ptx::elect_one()) load_q(params, shared);
+    if (ptx::elect_one()) load_q<Shared::kHeadDim>(params.schedule, params.q, shared);
   } else if constexpr (Shared::kSkips) {
     if (warp == 0) schedule_sparse(params, shared, lane);
     if (warp == 2) load_sparse<kV>(params, shared);
@@ -136,12 +111,7 @@ __device__ __forceinline__ void set_up(const ForwardParams& params, Shared& shar
     ptx::prefetch_map(params.kv[kV]);
     if constexpr (Shared::kStagedColumns > 0) ptx::prefetch_map(params.staged_o);
   }
-  if (Shared::kDecode && kWarpgroupRows % params.schedule.pack.value() != 0) {
-    // TMA leaves the rows past the last whole pack alone. Stale NaNs there would force the slow softmax.
-    uint4* q = reinterpret_cast<uint4*>(shared.q);
-    for (int i = threadIdx.x; i < sizeof(shared.q) / sizeof(uint4); i += blockDim.x) q[i] = {};
-    ptx::fence_async_shared();
-  }
+  if (Shared::kDecode && kWarpgroupRows % params.schedule.pack.value() != 0) clear_for_wgmma(shared.q);
   ptx::fence_mbarrier_init();
   __syncthreads();
 }

@@ -13,6 +13,7 @@ namespace {
 
 static_assert(info_of(Dtype::kF16).codes.tma == CU_TENSOR_MAP_DATA_TYPE_FLOAT16 &&
               info_of(Dtype::kBf16).codes.tma == CU_TENSOR_MAP_DATA_TYPE_BFLOAT16 &&
+              info_of(Dtype::kE4m3).codes.tma == CU_TENSOR_MAP_DATA_TYPE_UINT8 &&
               info_of(Dtype::kF32).codes.tma == CU_TENSOR_MAP_DATA_TYPE_FLOAT32);
 
 using Encode = decltype(&cuTensorMapEncodeTiled);
@@ -40,7 +41,8 @@ CUtensorMap tensor_map(const TensorView& view, int box_tokens, int box_heads) {
   const std::array extents{size(channels), size(heads), size(tokens), size(batch)};
   const std::array strides{stride_bytes(tensor.head_stride, heads), stride_bytes(tensor.token_stride, tokens),
                            stride_bytes(tensor.batch_stride, batch)};
-  const std::array box{box_size(kSlabColumns), box_size(box_heads), box_size(box_tokens), box_size(1)};
+  const std::array box{box_size(kSlabRowBytes / static_cast<int>(element_bytes(dtype))), box_size(box_heads),
+                       box_size(box_tokens), box_size(1)};
   const std::array<cuuint32_t, 4> steps{1, 1, 1, 1};
   CUtensorMap map{};
   const auto try_encode = [&] {

@@ -9,7 +9,7 @@
 
 namespace attnbench::kernels::sm90 {
 
-// TMA's view of a 16-bit tensor as (column, head, token, batch). A box is one swizzled slab whose row r is
+// TMA's view of a tensor as (column, head, token, batch). A box is one swizzled slab whose row r is
 // token r / box_heads of head r % box_heads. Each axis has its own extent, so a box that overruns one is
 // filled with zeros or clipped, and never reaches a neighbour.
 CUtensorMap tensor_map(const TensorView& view, int box_tokens, int box_heads = 1);

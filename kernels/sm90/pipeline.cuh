@@ -68,16 +68,17 @@ struct Ring {
 
 // A CTA is one producer warpgroup, which hands most of its registers to the consumers after it.
 //
-// With kRoomy the producers keep more than the least, as the scheduler needs for masks and for splits.
-template <int kWarpgroups, bool kRoomy, int kCtasPerSm = 1>
+// With kRoomy the producers keep more than the least, as the scheduler needs for masks and for splits. A
+// second producer warpgroup comes last.
+template <int kWarpgroups, bool kRoomy, int kCtasPerSm = 1, int kProducers = 1>
 struct Roles {
-  static constexpr int kThreads = (kWarpgroups + 1) * kWarpgroupThreads;
+  static constexpr int kThreads = (kWarpgroups + kProducers) * kWarpgroupThreads;
   static constexpr int kLaunchRegisters = smaller(65536 / kCtasPerSm / kThreads / 8 * 8, 248);
   static constexpr bool kScarce = kLaunchRegisters < 248;
-  static constexpr int kPool = (kWarpgroups + 1) * kLaunchRegisters;
+  static constexpr int kPool = (kWarpgroups + kProducers) * kLaunchRegisters;
   static constexpr int kConsumerRegisters =
-      kScarce ? (kPool - (kRoomy ? 40 : 24)) / kWarpgroups / 8 * 8 : 248;
-  static constexpr int kProducerRegisters = kPool - kWarpgroups * kConsumerRegisters;
+      kScarce ? smaller((kPool - kProducers * (kRoomy ? 40 : 24)) / kWarpgroups / 8 * 8, 248) : 248;
+  static constexpr int kProducerRegisters = (kPool - kWarpgroups * kConsumerRegisters) / kProducers / 8 * 8;
 
   static __device__ __forceinline__ void become_producer() {
     if constexpr (kScarce) ptx::shrink_registers<kProducerRegisters>();
@@ -96,6 +97,8 @@ struct ConsumerThread {
 
   // Of its warpgroup's accumulator.
   __device__ __forceinline__ int row(int half) const { return kWarpRows * warp + fragment_row(lane, half); }
+  // Of its warpgroup's fours of threads, each of which holds two rows.
+  __device__ __forceinline__ int quad() const { return kWarpRows / 2 * warp + lane / 4; }
 };
 
 // Consumer warpgroups take turns to issue their products, so that they stay out of phase and one's

@@ -44,8 +44,8 @@ struct alignas(kSlabAlignment) SharedTile {
                                        uint64_t policy) {
 #pragma unroll
     for (int slab = 0; slab < slab_count(kColumns); ++slab) {
-      ptx::load_box(address(0, slab), map, {slab * kSlabColumns, at.head, at.token, at.batch}, barrier,
-                    policy);
+      ptx::load_box(address(0, slab), map, {at.column + slab * kSlabColumns, at.head, at.token, at.batch},
+                    barrier, policy);
     }
   }
 
@@ -69,6 +69,15 @@ struct alignas(kSlabAlignment) SharedTile {
       ptx::store_matrices(piece(first_row, step, lane), &pairs[4 * step]);
   }
 };
+
+// By the whole CTA. TMA leaves Q's rows past the last whole pack of heads alone, and stale NaNs there would
+// force the slow softmax.
+template <typename Tiles>
+__device__ __forceinline__ void clear_for_wgmma(Tiles& tiles) {
+  uint4* pieces = reinterpret_cast<uint4*>(&tiles);
+  for (int i = threadIdx.x; i < sizeof(tiles) / sizeof(uint4); i += blockDim.x) pieces[i] = {};
+  ptx::fence_async_shared();
+}
 
 template <int kColumns>
 __device__ __forceinline__ void prefetch_tile(const CUtensorMap& map, ptx::Corner at) {
@@ -157,6 +166,17 @@ __device__ __forceinline__ void multiply(float (&d)[kCount], const uint32_t* a, 
   for (int step = 0; step < ceil_div(kDepth, 16); ++step) {
     ptx::wgmma<T, B::kTransposed>(d, a + 4 * step, b.descriptor(b_first, step), accumulate || step > 0);
   }
+}
+
+// The same as two products of half the width, over a B whose rows are summed. ptxas holds each wgmma to the
+// registers that the kernel starts with, which four warpgroups do not have for 256 columns.
+template <typename T, int kDepth, int kCount, typename A, int kRows>
+__device__ __forceinline__ void multiply_in_halves(float (&d)[kCount], A a, OverRows<kRows> b,
+                                                   bool accumulate) {
+  using Half = float[kCount / 2];
+  multiply<T, kDepth>(reinterpret_cast<Half&>(d[0]), a, b, accumulate);
+  b.address += tile_bytes(kRows, kCount);
+  multiply<T, kDepth>(reinterpret_cast<Half&>(d[kCount / 2]), a, b, accumulate);
 }
 
 // ptxas moves a wgmma wait to the top of its basic block, above the work that was meant to overlap the

@@ -45,9 +45,9 @@ struct TileQueue {
 
   // The scheduler: a whole warp, whose first lane calls `load` for each tile. It draws the next tile once
   // that returns: late enough to balance the CTAs, and early enough to hide the draw and the next loads.
-  template <typename Load>
-  __device__ __forceinline__ void lead(const TileSchedule& schedule, const Pattern& pattern,
-                                       unsigned* counter, int block_width, int lane, Load load) {
+  template <typename Schedule, typename Load>
+  __device__ __forceinline__ void lead(const Schedule& schedule, const Pattern& pattern, unsigned* counter,
+                                       int block_width, int lane, Load load) {
     Cursor<kSlots> at;
     for (int index = blockIdx.x;; at.advance()) {
       const bool more = index < schedule.tiles;

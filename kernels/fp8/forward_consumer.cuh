@@ -1,0 +1,361 @@
+// One consumer warpgroup of the FP8 kernel. Its steps pair Q K(j)' with P(j - 1) V(j - 1), across tiles too,
+// as in sm90/forward_consumer.cuh. What differs follows from e4m3's range, 2^-9 to 448, and from the
+// accumulator's:
+//
+// - A score at the reference weighs 16, which leaves a bet room above and the tail room below.
+// - Keys run from the last to the first, since a dominant first key would drown those that come after it.
+// - O is flushed every so often: long_sum.cuh. If the keys since then were faint, the reference falls.
+#pragma once
+
+#include "common/store_rows.cuh"
+#include "fp8/forward_params.hpp"
+#include "fp8/long_sum.cuh"
+#include "problem/stored_rows.hpp"
+#include "sm90/tile_queue.cuh"
+
+namespace attnbench::kernels::fp8 {
+
+// The first key of the block that a tile takes as its number `step`.
+ATTNBENCH_HOST_DEVICE int first_key_of_step(const Tile& tile, int step, int block_keys) {
+  return tile.first_column(tile.blocks - 1 - step, block_keys);
+}
+
+template <typename Shared>
+class ForwardConsumer {
+ public:
+  __device__ __forceinline__ ForwardConsumer(const ForwardParams& params, Shared& shared,
+                                             sm90::ConsumerThread thread)
+      : params_(params),
+        shared_(shared),
+        thread_(thread),
+        ping_pong_(thread.warpgroup),
+        tiles_(shared.queue, thread.warpgroup) {}
+
+  __device__ __forceinline__ void run() {
+    bool follows = false;  // this tile's first step has run, paired with the previous tile's last
+    while (tiles_.blocks() > 0) {
+      if (tiles_.own().empty()) {
+        skip_tile();
+        continue;
+      }
+      if (!follows) {
+        sit_out(tiles_.own().begin);
+        first_step<false>({});
+      }
+#pragma unroll 1
+      for (int step = tiles_.own().begin + 1; step < tiles_.own().end; ++step) later_step(step);
+      const Ended ended{&tiles_.tile(), tiles_.own().size() > kFlushSteps};
+      const int trailing = tiles_.blocks() - tiles_.own().end;
+      if (trailing == 0) tiles_.next();
+      follows = trailing == 0 && tiles_.own().holds(0);
+      if (follows) {
+        first_step<true>(ended);
+      } else {
+        issue_output();
+        await_output();
+        store(ended, softmax_, scale_log2_);
+        sit_out(trailing);
+        if (trailing != 0) tiles_.next();
+      }
+    }
+    ptx::wait_stores_read();
+  }
+
+ private:
+  using T = __nv_bfloat16;  // of O, and for the softmax's limits
+  static constexpr int kBlockKeys = Shared::kBlockKeys;
+  static constexpr int kScores = kBlockKeys / 2;
+  static constexpr int kOutputs = Shared::kValueDim / 2;
+  static constexpr int kEarlyWeights = Shared::kEarlyWeights;
+  static constexpr int kFlushSteps = Shared::kFlushKeys / kBlockKeys;
+  static constexpr float kLiftLog2 = 4;
+  static constexpr float kLift = 16;
+  static constexpr float kFallLog2 = 6;
+
+  struct Ended {
+    const Tile* tile;
+    bool flushed;
+  };
+
+  template <bool kOverlap>
+  __device__ __forceinline__ void first_step(Ended ended) {
+    const int step = tiles_.own().begin;
+    q_ring().wait_full(q_at_);
+    issue_products<kOverlap>();
+    const float scale_before = scale_log2_;
+    scale_log2_ = params_.out.scale.log2 * score_scale(tiles_.tile(), 0);
+    await_scores<kOverlap>(step);
+    const bool unmasked = tiles_.unmasked(step);
+    if (!unmasked) mask(step);
+
+    const OnlineSoftmax before = softmax_;
+    softmax_ = {};
+    Weigher weigh{scale_log2_};
+    float unused[2];
+    const bool fair = softmax_.raise<T>(scores_, weigh, unused);
+    lift(weigh);
+#pragma unroll
+    for (int i = 0; i < kScores; ++i) {
+      scores_[i] = weigh(scores_[i], i);
+      softmax_.sum[fragment_half(i)] += scores_[i];
+    }
+    // The maximum of a few keys would lose its bet.
+    bet_.start({softmax_.sum[0] / kLift, softmax_.sum[1] / kLift}, fair && unmasked);
+    faint_ = 0;
+    if constexpr (kOverlap) {
+      sm90::keep_before_wait(scores_, shared_.v_ring, v_at_);
+      await_output();
+    }
+    pack_weights([&](int i) { return scores_[i]; });
+    if constexpr (kOverlap) store(ended, before, scale_before);
+    o_started_ = false;
+  }
+
+  __device__ __forceinline__ void later_step(int step) {
+    issue_products<true>();
+    await_scores<true>(step);
+    o_started_ = true;
+
+    const bool betting = bet_.on();
+    const bool unmasked = tiles_.unmasked(step);
+    Weigher weigh = softmax_.weigher(scale_log2_);
+    float correction[2];
+    bool fair = false;
+    if (!(betting & unmasked)) {  // one branch on the usual path
+      if (!unmasked) mask(step);
+      if (!betting) fair = fall_and_raise(weigh, correction) && unmasked;
+    }
+    lift(weigh);
+    float early[larger(kEarlyWeights, 1)];
+    start_weights(weigh, early);
+    if constexpr (kEarlyWeights > 0) sm90::keep_before_wait(early, shared_.v_ring, v_at_);
+    await_output();  // P's registers are free from here
+
+    float sums[4];
+    bool stands = false;
+    if (betting) {
+      finish_weights(weigh, early, sums);
+      // No weight is above the sum that it is part of. A NaN never stands.
+      stands = __all_sync(kAllLanes, (sums[0] <= kLargestE4m3) & (sums[1] <= kLargestE4m3) &
+                                         (sums[2] <= kLargestE4m3) & (sums[3] <= kLargestE4m3));
+      if (__builtin_expect(!stands, 0)) {
+        softmax_.raise<T>(scores_, weigh, correction);
+        lift(weigh);
+        start_weights(weigh, early);
+        bet_.lose();
+      }
+    }
+    if (!stands) {
+      finish_weights(weigh, early, sums);
+      scale_rows(o_, correction);
+      bet_.observe(correction, fair);
+    }
+    softmax_.accept({sums[0] + sums[2], sums[1] + sums[3]});
+
+    const auto taken = static_cast<unsigned>(step - tiles_.own().begin);
+    if (__builtin_expect(taken % kFlushSteps == 0, 0)) {
+      faint_ = long_sum().flush(o_, softmax_, scale_log2_, taken == kFlushSteps);
+      if (__any_sync(kAllLanes, faint_ != 0)) bet_.rest();
+    }
+  }
+
+  __device__ __forceinline__ bool fall_and_raise(Weigher& weigh, float (&correction)[2]) {
+    float growth[2];
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      const float was = softmax_.reference[half];
+      const bool falls = (faint_ >> half & 1) != 0;
+      if (falls) softmax_.reference[half] -= kFallLog2 * ptx::reciprocal(scale_log2_);
+      growth[half] = falls ? ptx::exp2((was - softmax_.reference[half]) * scale_log2_) : 1.F;
+      softmax_.sum[half] *= growth[half];
+    }
+    faint_ = 0;
+    const bool fair = softmax_.raise<T>(scores_, weigh, correction);
+    correction[0] *= growth[0];
+    correction[1] *= growth[1];
+    return fair;
+  }
+
+  static __device__ __forceinline__ void lift(Weigher& weigh) {
+    weigh.bias[0] += kLiftLog2;
+    weigh.bias[1] += kLiftLog2;
+  }
+
+  template <int kCount>
+  __device__ __forceinline__ void start_weights(const Weigher& weigh, float (&early)[kCount]) const {
+#pragma unroll
+    for (int i = 0; i < kEarlyWeights; ++i) early[i] = weigh(scores_[i], i);
+  }
+
+  // Makes P, and leaves the scores intact. Each row has two sums, so that equal weights stay within e4m3.
+  template <int kCount>
+  __device__ __forceinline__ void finish_weights(const Weigher& weigh, const float (&early)[kCount],
+                                                 float (&sums)[4]) {
+    pack_weights([&](int i) {
+      const float weight = i < kEarlyWeights ? early[i % kCount] : weigh(scores_[i], i);
+      float& sum = sums[i / 2 % 4];
+      sum = i < 8 && i % 2 == 0 ? weight : sum + weight;
+      return weight;
+    });
+  }
+
+  // In the order of key_at. It asks for each weight once, in order.
+  template <typename Weight>
+  __device__ __forceinline__ void pack_weights(Weight weight) {
+#pragma unroll
+    for (int i = 0; i < kScores; i += 8) {
+      float eight[8];
+#pragma unroll
+      for (int j = 0; j < 8; ++j) eight[j] = weight(i + j);
+      p_[i / 4] = round_to_e4m3(eight[0], eight[1], eight[4], eight[5]);
+      p_[i / 4 + 1] = round_to_e4m3(eight[2], eight[3], eight[6], eight[7]);
+    }
+    ptx::pin(p_);
+  }
+
+  __device__ __forceinline__ TileRow row(const Tile& tile, int half) const {
+    return params_.schedule.row<false>(tile, thread_.warpgroup, thread_.row(half));
+  }
+
+  __device__ __forceinline__ int sequence(const Tile& tile, int half) const {
+    const Segments& segments = params_.pattern.segments;
+    const int first = tile.batch * segments.sequences;
+    return params_.scales_by_sequence ? first + segments.sequence_of(row(tile, half).token) : first;
+  }
+
+  __device__ __forceinline__ float score_scale(const Tile& tile, int half) const {
+    const int own = sequence(tile, half);
+    const float scale =
+        scale_of(params_.q_scale, own, tile.kv_head) * scale_of(params_.k_scale, own, tile.kv_head);
+    __syncwarp();
+    return scale;
+  }
+
+  // A thread's two rows share the first one's scale. If they lie in two sequences, every block is masked.
+  __device__ __forceinline__ void mask(int step) {
+    const Tile& tile = tiles_.tile();
+    if (params_.scales_by_sequence)
+      scale_rows(scores_, {1.F, __fdividef(score_scale(tile, 1), score_scale(tile, 0))});
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      mask_row(scores_, half, params_.pattern.only<0>().of_entry(tile.batch), row(tile, half).token,
+               tile.columns, first_key_of_step(tile, step, kBlockKeys), thread_.lane);
+    }
+    __syncwarp();
+  }
+
+  __device__ __forceinline__ LongSum<kOutputs> long_sum() const {
+    return {shared_.o[4 * thread_.warpgroup + thread_.warp],
+            shared_.flushed[thread_.warpgroup][thread_.quad()], thread_.lane};
+  }
+
+  __device__ __forceinline__ void store(Ended ended, OnlineSoftmax softmax, float scale_log2) {
+    const Tile& tile = *ended.tile;
+    if (ended.flushed) long_sum().gather(o_, softmax, scale_log2);
+    softmax.finish();
+    const auto factor = [&](int half) {
+      return scale_of(params_.v_scale, sequence(tile, half), tile.kv_head) * normaliser(softmax.sum[half]);
+    };
+    scale_rows(o_, {factor(0), factor(1)});
+    const int warp = 4 * thread_.warpgroup + thread_.warp;
+    sm90::store_staged<T>(o_, shared_.o[warp], params_.o,
+                          {0, tile.head, tile.first_token + kWarpRows * warp, tile.batch}, thread_.lane);
+    if (params_.out.lse != nullptr) {
+      ForwardOutput out = params_.out;
+      out.scale.log2 = scale_log2;
+#pragma unroll
+      for (int half = 0; half < 2; ++half) {
+        softmax.sum[half] /= kLift;
+        store_lse(out, tile, row(tile, half), softmax, half, thread_.lane);
+      }
+    }
+    __syncwarp();
+  }
+
+  // Lets blocks go by that only other warpgroups need.
+  __device__ __forceinline__ void sit_out(int blocks) {
+#pragma unroll 1
+    for (; blocks > 0; --blocks) {
+      ping_pong_.wait_turn();
+      ping_pong_.pass_turn();
+      shared_.k_ring.wait_full(k_at_);
+      shared_.k_ring.release(k_at_, thread_.lane);
+      shared_.v_ring.wait_full(v_at_);
+      shared_.v_ring.release(v_at_, thread_.lane);
+    }
+  }
+
+  __device__ __forceinline__ void skip_tile() {
+    q_ring().wait_full(q_at_);
+    q_ring().release(q_at_, thread_.lane);
+    sit_out(tiles_.blocks());
+    tiles_.next();
+  }
+
+  template <bool kWithOutput>
+  __device__ __forceinline__ void issue_products() {
+    shared_.k_ring.wait_full(k_at_);
+    ping_pong_.wait_turn();
+    const sm90::OverColumns<kWarpgroupRows> q{shared_.q[thread_.warpgroup][0].address(),
+                                              q_at_.stage() * Shared::QTile::kBytes};
+    const sm90::OverColumns<kBlockKeys> k{shared_.k[0].address(), k_at_.stage() * Shared::KTile::kBytes};
+    ptx::wgmma_fence();
+    sm90::multiply<ptx::E4m3Pair, Shared::kHeadDim / 2>(scores_, q, k, false);
+    ptx::wgmma_commit();
+    if constexpr (kWithOutput) issue_output();
+    ping_pong_.pass_turn();
+  }
+
+  __device__ __forceinline__ void issue_output() {
+    shared_.v_ring.wait_full(v_at_);
+    ptx::pin(o_);
+    ptx::pin(p_);
+    ptx::wgmma_fence();
+    const sm90::OverColumns<Shared::kValueDim> v{shared_.v[0].address(),
+                                                 v_at_.stage() * Shared::VTile::kBytes};
+    sm90::multiply<ptx::E4m3Pair, kBlockKeys / 2>(o_, p_, v, o_started_);
+    ptx::wgmma_commit();
+  }
+
+  template <bool kOutputPending>
+  __device__ __forceinline__ void await_scores(int step) {
+    ptx::wgmma_wait<kOutputPending ? 1 : 0>();
+    ptx::pin(scores_);
+    shared_.k_ring.release(k_at_, thread_.lane);
+    const bool last = step == tiles_.own().end - 1;
+    q_ring().release_if(q_at_, last && thread_.lane == 0);
+    if (last) q_at_.advance();
+  }
+
+  __device__ __forceinline__ void await_output() {
+    ptx::wgmma_wait<0>();
+    ptx::pin(o_);
+    ptx::pin(p_);
+    shared_.v_ring.release(v_at_, thread_.lane);
+  }
+
+  __device__ __forceinline__ sm90::Ring<Shared::kQStages>& q_ring() const {
+    return shared_.q_ring[thread_.warpgroup];
+  }
+
+  const ForwardParams& params_;
+  Shared& shared_;
+  const sm90::ConsumerThread thread_;
+
+  const sm90::PingPong<(Shared::kPingPong ? Shared::kWarpgroups : 1)> ping_pong_;
+  sm90::TileReader<typename Shared::Queue> tiles_;  // its blocks count steps
+  sm90::Cursor<Shared::kQStages> q_at_;
+  sm90::Cursor<Shared::kStages> k_at_;
+  sm90::Cursor<Shared::kStages> v_at_;
+
+  OnlineSoftmax softmax_;
+  Bet bet_;
+  float scale_log2_ = 0;
+  int faint_ = 0;           // what the latest flush returned, until the references fall
+  bool o_started_ = false;  // until then, P * V overwrites O
+  float scores_[kScores];
+  float o_[kOutputs];
+  uint32_t p_[kScores / 4];
+};
+
+}  // namespace attnbench::kernels::fp8

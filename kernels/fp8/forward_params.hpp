@@ -1,0 +1,54 @@
+// What the host and the FP8 kernels agree on.
+#pragma once
+
+#include <cuda.h>
+
+#include "common/forward_output.hpp"
+#include "geometry/pattern.hpp"
+#include "geometry/tile_schedule.hpp"
+
+namespace attnbench::kernels::fp8 {
+
+struct ForwardConfig {
+  int head_dim;  // smaller heads are padded with zeros on the way in
+  int value_dim = head_dim;
+  int warpgroups;
+  int block_keys;
+  int stages = 2;
+  int q_stages = 1;
+  int early_weights = 0;  // a thread's weights computed while P * V runs; each costs a register
+  bool ping_pong = true;
+  // The tensor cores cut every product to 13 bits below the accumulator's first, so O loses about 2^-16 of
+  // itself with each key that it has taken in. It is emptied this often.
+  int flush_keys = 1024;
+
+  static constexpr unsigned features = 0;
+  static constexpr unsigned kCompiledApart = kEveryPattern;
+};
+
+// The maps of e4m3 tensors count pairs of elements, so that their tiles are those of 16-bit ones.
+struct ForwardParams {
+  CUtensorMap q;
+  CUtensorMap k;
+  CUtensorMap transposed_v;
+  CUtensorMap o;
+  TileSchedule schedule;
+  Pattern pattern;
+  ForwardOutput out;
+  attnbench_scale q_scale;
+  attnbench_scale k_scale;
+  attnbench_scale v_scale;
+  bool scales_by_sequence;  // of a packed batch
+  unsigned* tile_counter;   // zero before and after the launch
+};
+
+// The accumulator of S holds keys 2t, 2t + 1, 2t + 8 and 2t + 9 of every 16 in lane t of four, where an 8-bit
+// A operand has 4t to 4t + 3. Transposed V lists its keys to match, so that P needs no shuffle.
+inline constexpr int kKeyGroup = 16;
+
+ATTNBENCH_HOST_DEVICE int key_at(int position) {
+  return position / kKeyGroup * kKeyGroup + position % kKeyGroup / 4 * 2 + position % 2 +
+         position / 2 % 2 * 8;
+}
+
+}  // namespace attnbench::kernels::fp8

@@ -1,0 +1,106 @@
+// Keeps a warp's O accurate over any number of keys, although FP8 tensor cores accumulate in 14 bits.
+//
+// Every so often the leading 8 bits of O move to shared memory, as bf16, and only the exact rest stays in the
+// accumulator. That takes half the room of a second sum in fp32: just the tile through which O leaves.
+#pragma once
+
+#include "common/softmax.cuh"
+#include "sm90/tile_io.cuh"
+
+namespace attnbench::kernels::fp8 {
+
+// A row's softmax when its O was last flushed.
+struct Flushed {
+  float reference[2];
+  float sum[2];
+};
+
+template <int kCount>
+class LongSum {
+ public:
+  using Staging = sm90::SharedTile<kWarpRows, 2 * kCount>;
+
+  // `state` belongs to four neighbouring lanes.
+  __device__ __forceinline__ LongSum(Staging& staging, Flushed& state, int lane)
+      : leading_(reinterpret_cast<Vector<uint32_t>*>(staging.bytes) + lane), state_(state), lane_(lane) {}
+
+  // Returns a bit for each of the thread's rows whose latest keys weigh too little for e4m3, but not too
+  // little to matter. Its reference should fall.
+  __device__ __forceinline__ int flush(float (&o)[kCount], const OnlineSoftmax& softmax, float scale_log2,
+                                       bool first) {
+    float factor[2] = {};
+    if (first) {
+      ptx::wait_stores_read();  // of the previous tile's O
+      __syncwarp();
+    } else {
+      rescaling(softmax, scale_log2, factor);
+      add_leading(o, factor);
+    }
+#pragma unroll
+    for (int i = 0; i < kCount; i += 8) {
+      Vector<uint32_t> pairs;
+#pragma unroll
+      for (int pair = 0; pair < 4; ++pair) {
+        float* two = &o[i + 2 * pair];
+        pairs.element[pair] = round_pair<__nv_bfloat16>(two[0], two[1]);
+        const float2 rounded = widen_pair<__nv_bfloat16>(pairs.element[pair]);
+        two[0] -= rounded.x;
+        two[1] -= rounded.y;
+      }
+      leading_[i / 8 * kWarpThreads] = pairs;
+    }
+
+    constexpr float kFaintSum = 64;
+    constexpr float kNegligible = 0x1p-16F;
+    int faint = 0;
+    Flushed now;
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      now.reference[half] = softmax.reference[half];
+      now.sum[half] = sum_across<4>(softmax.sum[half]);
+      const float latest = now.sum[half] - (first ? 0.F : state_.sum[half] * factor[half]);
+      if (latest < kFaintSum && latest > kNegligible * now.sum[half]) faint |= 1 << half;
+    }
+    __syncwarp();
+    if (lane_ % 4 == 0) state_ = now;
+    __syncwarp();
+    return faint;
+  }
+
+  // Makes `o` the whole sum, after a flush.
+  __device__ __forceinline__ void gather(float (&o)[kCount], const OnlineSoftmax& softmax,
+                                         float scale_log2) const {
+    float factor[2];
+    rescaling(softmax, scale_log2, factor);
+    add_leading(o, factor);
+  }
+
+ private:
+  __device__ __forceinline__ void rescaling(const OnlineSoftmax& softmax, float scale_log2,
+                                            float (&factor)[2]) const {
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      const float then = state_.reference[half];
+      factor[half] = then == -kInfinity ? 0.F : ptx::exp2((then - softmax.reference[half]) * scale_log2);
+    }
+  }
+
+  __device__ __forceinline__ void add_leading(float (&o)[kCount], const float (&factor)[2]) const {
+#pragma unroll
+    for (int i = 0; i < kCount; i += 8) {
+      const Vector<uint32_t> pairs = leading_[i / 8 * kWarpThreads];
+#pragma unroll
+      for (int pair = 0; pair < 4; ++pair) {
+        const float2 two = widen_pair<__nv_bfloat16>(pairs.element[pair]);
+        o[i + 2 * pair] = fmaf(two.x, factor[pair % 2], o[i + 2 * pair]);
+        o[i + 2 * pair + 1] = fmaf(two.y, factor[pair % 2], o[i + 2 * pair + 1]);
+      }
+    }
+  }
+
+  Vector<uint32_t>* leading_;
+  Flushed& state_;
+  int lane_;
+};
+
+}  // namespace attnbench::kernels::fp8

@@ -1,0 +1,75 @@
+// The last kernel of a serving batch: it merges the splits, and clears the tokens that belong to no request.
+#include "serving/pass.hpp"
+
+#include "common/split_merger.cuh"
+#include "plan/card.hpp"
+#include "ptx/sync.cuh"
+#include "serving/draw.cuh"
+#include "serving/store.cuh"
+
+namespace attnbench::kernels::serving {
+namespace {
+
+constexpr int kThreads = 256;
+constexpr int kColumns = 4;  // a thread
+constexpr int kWarpColumns = kWarpThreads * kColumns;
+
+// A warp's columns of a row of O.
+template <typename T>
+__device__ __forceinline__ void merge_row(const Params& params, int split_row, int column, int lane) {
+  const Schedule& schedule = params.schedule;
+  const Tiler& tiler = schedule.tiler;
+  const Place place = find_place(schedule.split_row_ends, tiler.requests.count, split_row, lane);
+  const Request request = tiler.requests[place.request];
+  const RequestPlan plan = plan_of(schedule, place.request);
+  const int row = place.before_end;
+  const int head = row % tiler.heads;
+  const ForwardOutput out =
+      with_score_scale(params.out, schedule.score_scale(place.request, head / tiler.heads_a_kv_head));
+  if (column >= out.value_dim) return;
+  merge_splits_of_row<T, 16, kColumns>(out, {request.batch, head, request.tokens.begin + row / tiler.heads},
+                                       plan.first_slot + row * plan.splits, plan.splits, column);
+}
+
+template <typename T>
+__device__ __forceinline__ void clear_spare_tokens(const Params& params, int warp, int warps, int lane) {
+  const Requests& requests = params.schedule.tiler.requests;
+  const ForwardOutput& out = params.out;
+  const Range used{requests[0].tokens.begin, requests[requests.count - 1].tokens.end};
+  const int spare = out.seq - used.size();
+  const int64_t rows = int64_t{requests.an_entry.quotient(requests.count)} * spare * out.heads;
+  for (int64_t row = warp; row < rows; row += warps) {
+    const int64_t token = row / out.heads % spare;
+    const RowId at{row / out.heads / spare, row % out.heads, token + (token < used.begin ? 0 : used.size())};
+    for (int column = lane * kColumns; column < out.value_dim; column += kWarpColumns)
+      merge_splits_of_row<T, 1, kColumns>(out, at, 0, 0, column);
+  }
+}
+
+// The schedule is whole before this starts, since the kernel in between waits for it before it lets this one
+// go.
+template <typename T>
+__global__ void __launch_bounds__(kThreads) merge_kernel(const __grid_constant__ Params params) {
+  const int warps = gridDim.x * (kThreads / kWarpThreads);
+  // The first CTAs start while other SMs still work, so they take the first rows.
+  const int warp = uniform((blockIdx.x * kThreads + threadIdx.x) / kWarpThreads);
+  const int lane = threadIdx.x % kWarpThreads;
+  clear_spare_tokens<T>(params, warp, warps, lane);
+  const int parts = ceil_div(params.out.value_dim, kWarpColumns);
+  const int units = __ldcg(&params.schedule.queues->split_rows) * parts;
+  for (int unit = warp; unit < units; unit += warps) {
+    merge_row<T>(params, unit / parts, unit % parts * kWarpColumns + lane * kColumns, lane);
+    __syncwarp();
+  }
+  // What follows in the stream takes this kernel's end for the end of the one before.
+  ptx::wait_for_prerequisite();
+}
+
+}  // namespace
+
+void merge(const Params& params, Dtype output, int ctas, bool early, cudaStream_t stream) {
+  const auto kernel = with_storage_type(output, []<typename T>(T) { return &merge_kernel<T>; });
+  launch({reinterpret_cast<const void*>(kernel), ctas, kThreads, 0, early}, &params, stream);
+}
+
+}  // namespace attnbench::kernels::serving

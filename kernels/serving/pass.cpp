@@ -1,0 +1,94 @@
+#include "serving/pass.hpp"
+
+#include <algorithm>
+#include <cstdlib>
+
+#include "plan/tiling.hpp"
+
+namespace attnbench::kernels::serving {
+namespace {
+
+// A split of fewer keys saves less than its merge costs.
+constexpr int kLeastSplitKeys = 256;
+
+// Enough for the splits of a few waves of whole tiles, and of more waves of decodes.
+int count_slots(const Problem& problem, const KernelShape& kernel, const Tiler& tiler) {
+  constexpr int64_t kMostDecodeWaves = 8;
+  const int64_t longest = std::max<int64_t>(problem.seq - tiler.requests.an_entry.value() + 1, 1);
+  const int64_t tile_rows = int64_t{kernel.groups} * kernel.group_rows;
+  const int64_t a_cta =
+      std::min(kMostSplitWaves * tile_rows, kMostDecodeWaves * longest * tiler.shape.pack.value());
+  const int64_t most_splits = ceil_div(
+      std::min(tiler.requests.most_keys, kernel.ctas * kLeastSplitKeys * kMostSplitWaves), kLeastSplitKeys);
+  return static_cast<int>(most_splits > 1 ? std::min(a_cta * kernel.ctas, problem.query_rows() * most_splits)
+                                          : 0);
+}
+
+Costs estimate_costs(const Problem& problem, const KernelShape& kernel) {
+  // An H100's. Other cards multiply more slowly, but not by so much that another balance would pay.
+  constexpr double kFlopsAByte = 240;
+  // In the time of so many keys.
+  constexpr float kTileKeys = 160;
+  constexpr float kSplitKeys = 256;
+  const int64_t channels = problem.head_dim + problem.value_dim();
+  const int64_t stored = kernel.values_are_keys ? problem.head_dim : channels;
+  const auto bytes = static_cast<double>(stored * element_bytes(problem.k.dtype));
+  const double flops = 2.0 * kernel.groups * kernel.group_rows * static_cast<double>(channels);
+  const auto block_keys = static_cast<float>(kernel.block_keys);
+  Costs costs{.ctas = static_cast<float>(kernel.ctas),
+              .memory_block = static_cast<float>(std::max(kFlopsAByte * bytes / flops, 1.0)),
+              .tile = kTileKeys / block_keys,
+              .split = kSplitKeys / block_keys,
+              .least_split = kLeastSplitKeys / block_keys};
+  if (const char* e = getenv("X_GUIDE")) costs.guide = atof(e);
+  if (const char* e = getenv("X_FLOOR")) costs.floor = atof(e);
+  if (const char* e = getenv("X_EVEN")) costs.evenness = atof(e);
+  if (const char* e = getenv("X_MEM")) costs.memory_block *= atof(e);
+  return costs;
+}
+
+}  // namespace
+
+Pass::Pass(const Problem& problem, const Card& card, const KernelShape& kernel, WorkspaceLayout& layout)
+    : problem_(problem),
+      card_(card),
+      kernel_(kernel),
+      tiler_(make_tiler(problem, kernel.groups, kernel.group_rows, kernel.block_keys, kernel.key_alignment,
+                        kernel.ctas)),
+      slots_(count_slots(problem, kernel, tiler_)),
+      queues_(layout.add<Queues>(1)),
+      plans_(layout.add<RequestPlan>(tiler_.requests.count)),
+      ends_(layout.add<int>(int64_t{kBounds + 1} * tiler_.requests.count)),
+      split_o_(layout.add<float>(slots_ * problem.value_dim())),
+      split_state_(layout.add<float>(int64_t{2} * slots_)) {}
+
+std::string Pass::describe() const {
+  return describe_spread(
+      {.groups = kernel_.groups, .group_rows = kernel_.group_rows, .pack = shape().pack.value()});
+}
+
+void Pass::run(std::byte* workspace, cudaStream_t stream,
+               const std::function<void(const Params&)>& launch_kernel) const {
+  int* ends = at_offset<int>(workspace, ends_);
+  const int64_t count = tiler_.requests.count;
+  const Params params{.schedule = {.tiler = tiler_,
+                                   .queues = at_offset<Queues>(workspace, queues_),
+                                   .plans = at_offset<RequestPlan>(workspace, plans_),
+                                   .tile_ends = {ends, ends + count},
+                                   .split_row_ends = ends + kBounds * count,
+                                   .q_scale = problem_.q_scale,
+                                   .k_scale = problem_.k_scale,
+                                   .v_scale = problem_.v_scale},
+                      .pages = page_lookup(problem_),
+                      .q = problem_.q.tensor,
+                      .kv = {{problem_.k.tensor, static_cast<int>(problem_.head_dim)},
+                             {problem_.v.tensor, static_cast<int>(problem_.value_dim())}},
+                      .out = forward_output(problem_, at_offset<float>(workspace, split_o_),
+                                            at_offset<float>(workspace, split_state_), 0)};
+  make_schedule({params.schedule, estimate_costs(problem_, kernel_), kernel_.ctas, slots_}, stream);
+  launch_kernel(params);
+  constexpr int kMergeCtasAnSm = 2;
+  merge(params, problem_.dtype, kMergeCtasAnSm * card_.sms, card_.capability >= 90, stream);
+}
+
+}  // namespace attnbench::kernels::serving

@@ -1,0 +1,65 @@
+// How a warp stores its rows of a request's tile, in every family.
+#pragma once
+
+#include "common/store_rows.cuh"
+#include "serving/schedule.hpp"
+
+namespace attnbench::kernels::serving {
+
+// The output, for products of Q and K that are 1 / score_scale of their value.
+__device__ __forceinline__ ForwardOutput with_score_scale(ForwardOutput out, float score_scale) {
+  out.scale = out.scale.times(score_scale);
+  if (!out.scale.capped()) out.sink_to_score *= ptx::reciprocal(score_scale);
+  return out;
+}
+
+// Stores the state of one row's finished softmax, and returns what its O must be multiplied by.
+__device__ __forceinline__ float finish_row(const Params& params, const RequestTile& tile, TileRow row,
+                                            OnlineSoftmax& softmax, int half, int lane) {
+  const ForwardOutput out = with_score_scale(params.out, tile.score_scale);
+  if (tile.plan.splits > 1) {
+    if (row.exists && lane % 4 == 0) {
+      reinterpret_cast<float2*>(out.split_state)[params.schedule.tiler.slot(tile, row)] = {
+          softmax.reference[half], softmax.sum[half]};
+    }
+    return tile.value_scale;
+  }
+  float factor = tile.value_scale;
+  if (out.sinks != nullptr)
+    factor *= softmax.add_sink(half, __ldg(out.sinks + row.head) * out.sink_to_score, out.scale.log2);
+  store_lse(out, tile, row, softmax, half, lane);
+  return factor * normaliser(softmax.sum[half]);
+}
+
+// `o` holds the columns from `first_column` on.
+template <typename T, bool kInterleaved, int kCount>
+__device__ __forceinline__ void store_row(const Params& params, const RequestTile& tile, TileRow row,
+                                          const float (&o)[kCount], int first_column, int half, int lane) {
+  const ForwardOutput& out = params.out;
+  const int columns = row.exists ? out.value_dim - first_column : 0;
+  if (tile.plan.splits > 1) {
+    float* to = out.split_o + int64_t{params.schedule.tiler.slot(tile, row)} * out.value_dim;
+    store_product<kInterleaved>(o, half, to + first_column, columns, lane);
+  } else {
+    T* to = row_of<T>(out.o, tile.batch, row.head, row.token);
+    store_product<kInterleaved>(o, half, to + first_column, columns, lane);
+  }
+}
+
+// A warp's 16 rows, from row `first_row` of its group.
+template <typename T, bool kInterleaved, int kCount>
+__device__ __forceinline__ void store_rows(const Params& params, const RequestTile& tile, int group,
+                                           int first_row, float (&o)[kCount], OnlineSoftmax softmax,
+                                           int lane) {
+  const auto row = [&](int half) {
+    return params.schedule.tiler.row(tile, group, first_row + fragment_row(lane, half));
+  };
+  const TileRow rows[2] = {row(0), row(1)};
+  if (!__any_sync(kAllLanes, rows[0].exists || rows[1].exists)) return;
+  scale_rows(o, {finish_row(params, tile, rows[0], softmax, 0, lane),
+                 finish_row(params, tile, rows[1], softmax, 1, lane)});
+#pragma unroll
+  for (int half = 0; half < 2; ++half) store_row<T, kInterleaved>(params, tile, rows[half], o, 0, half, lane);
+}
+
+}  // namespace attnbench::kernels::serving

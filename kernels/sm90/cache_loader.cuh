@@ -1,0 +1,227 @@
+// Brings blocks of a request's keys into shared memory, from a paged or contiguous cache in 16 bits or e4m3.
+//
+// A loader warp waits for a stage's "empty" barrier, and starts copies that complete its "landed" barrier.
+// Finishing warps wait for that one. They clear the rows past the tile's last key, which may hold NaN, widen
+// e4m3 in place, and arrive at the "full" barrier for which the consumers wait.
+#pragma once
+
+#include "serving/draw.cuh"
+#include "sm90/serving_params.hpp"
+#include "sm90/tile_io.cuh"
+#include "sm90/tile_queue.cuh"
+
+namespace attnbench::kernels::sm90 {
+
+template <int kStages>
+struct CacheRing : Ring<kStages> {
+  uint64_t landed[kStages];
+
+  __device__ __forceinline__ void init(bool gathered, int finishing_warps, int consumer_warps) {
+    Ring<kStages>::init(finishing_warps, consumer_warps);
+#pragma unroll
+    for (int stage = 0; stage < kStages; ++stage)
+      ptx::mbarrier_init(ptx::shared_address(&landed[stage]), gathered ? kWarpThreads : 1);
+  }
+
+  __device__ __forceinline__ uint32_t landed_barrier(Cursor<kStages> at) const {
+    return ptx::shared_address(&landed[at.stage()]);
+  }
+};
+
+// A block of K or V. In e4m3, each 128 columns land in the first of the two slabs that they will fill.
+template <int kRows, int kColumns, bool kQuantised>
+struct CacheTile : SharedTile<kRows, kColumns> {
+  static constexpr int kElementBytes = kQuantised ? 1 : 2;
+  static constexpr int kLandedColumns = kSlabRowBytes / kElementBytes;
+  static constexpr int kLandedSlabs = ceil_div(kColumns, kLandedColumns);
+
+  __device__ __forceinline__ uint32_t landing(int row, int slab) const {
+    return this->address(row, slab * kLandedColumns / kSlabColumns);
+  }
+
+  static __device__ __forceinline__ int keys_of(const Tile& tile, int block) {
+    return smaller(tile.columns.end - tile.first_column(block, kRows), kRows);
+  }
+
+  // By a whole warp. The page table is read before the wait, which hides it.
+  template <int kStages>
+  __device__ __forceinline__ void load(const ServingParams& params, KeyTensor which,
+                                       const serving::RequestTile& tile, int block, CacheRing<kStages>& ring,
+                                       Cursor<kStages> at, int lane) {
+    if (params.box_keys == 0) return gather(params, which, tile, block, ring, at);
+    const int first = lane * params.box_keys;
+    const bool loads = first < keys_of(tile, block);
+    const CacheSlot own =
+        loads ? params.pages.slot(tile.index, tile.batch, tile.first_column(block, kRows) + first)
+              : CacheSlot{};
+    const int boxes = __popc(__ballot_sync(kAllLanes, loads));
+    const uint64_t policy = ptx::cache_policy(tile.read_once);
+    const uint32_t barrier = ring.landed_barrier(at);
+    const int kv_head = uniform(tile.kv_head);
+    ring.wait_empty(at);
+    if (ptx::elect_one())
+      ptx::mbarrier_arrive_expect(barrier, boxes * params.box_keys * kLandedSlabs * kSlabRowBytes);
+#pragma unroll 1
+    for (int box = 0; box < boxes; ++box) {
+      const CacheSlot slot{__shfl_sync(kAllLanes, own.page, box), __shfl_sync(kAllLanes, own.token, box)};
+      if (ptx::elect_one()) {
+#pragma unroll
+        for (int slab = 0; slab < kLandedSlabs; ++slab) {
+          ptx::load_box(landing(box * params.box_keys, slab), params.kv_map[which],
+                        {slab * kLandedColumns, kv_head, slot.token, slot.page}, barrier, policy);
+        }
+      }
+      __syncwarp();
+    }
+  }
+
+  // By each of kWarps whole warps.
+  template <typename T, int kWarps, int kStages>
+  __device__ __forceinline__ void finish(const Tile& tile, int block, bool is_value, CacheRing<kStages>& ring,
+                                         Cursor<kStages> at, int warp, int lane) {
+    const int keys = keys_of(tile, block);
+    ptx::mbarrier_wait(ring.landed_barrier(at), at.parity());
+    if constexpr (kQuantised) {
+      widen<T, kWarps>(keys, warp, lane);
+    } else if (is_value) {  // the mask cures K
+      clear_from<kWarps>(keys, warp, lane);
+    }
+    ptx::fence_async_shared();
+    __syncwarp();
+    ptx::mbarrier_arrive_if(ring.full_barrier(at), lane == 0);
+  }
+
+ private:
+  // Each lane finds the address of a row in every 32, and eight lanes copy 128 bytes of a row together.
+  template <int kStages>
+  __device__ __forceinline__ void gather(const ServingParams& params, KeyTensor which,
+                                         const serving::RequestTile& tile, int block,
+                                         CacheRing<kStages>& ring, Cursor<kStages> at) {
+    constexpr int kRounds = ceil_div(kRows, kWarpThreads);
+    const int lane = ptx::fresh_lane();
+    const serving::Cache& cache = params.kv[which];
+    const int keys = keys_of(tile, block);
+    const int first_key = tile.first_column(block, kRows) + lane;
+    int page[kRounds];
+#pragma unroll
+    for (int round = 0; round < kRounds; ++round) {
+      const int row = round * kWarpThreads;
+      page[round] = row + lane < keys ? params.pages.slot(tile.index, tile.batch, first_key + row).page : -1;
+    }
+    __syncwarp();
+    ring.wait_empty(at);
+    const int own_byte = lane % 8 * 16;
+    const int row_bytes = cache.channels * kElementBytes;
+#pragma unroll 1
+    for (int round = 0; round < kRounds; ++round) {
+      using Element = std::conditional_t<kQuantised, uint8_t, uint16_t>;
+      const bool exists = params.pages.holds(page[0]);
+      const uint32_t existing = __ballot_sync(kAllLanes, exists) >> (lane / 8);
+      const int token = params.pages.page_size.remainder(first_key + round * kWarpThreads);
+      const auto own = reinterpret_cast<uintptr_t>(
+          row_of<Element>(cache.tensor, exists ? page[0] : 0, tile.kv_head, token));
+#pragma unroll
+      for (int later = 1; later < kRounds; ++later) page[later - 1] = page[later];
+#pragma unroll
+      for (int step = 0; step < kWarpThreads; step += 4) {
+        if (step >= kRows % kWarpThreads && round == kRows / kWarpThreads) break;
+        const int row = step + lane / 8;
+        const auto* from = reinterpret_cast<const std::byte*>(__shfl_sync(kAllLanes, own, row)) + own_byte;
+        const uint32_t to = landing(round * kWarpThreads, 0) + chunk_offset(kRows, row, lane % 8);
+#pragma unroll
+        for (int slab = 0; slab < kLandedSlabs; ++slab) {
+          ptx::copy_async(to + (landing(0, slab) - landing(0, 0)), from + slab * kSlabRowBytes,
+                          (existing >> step & 1) != 0 && slab * kSlabRowBytes + own_byte < row_bytes);
+        }
+      }
+    }
+    ptx::mbarrier_arrive_after_copies(ring.landed_barrier(at));
+  }
+
+  template <int kWarps>
+  __device__ __forceinline__ void clear_from(int first_row, int warp, int lane) {
+#pragma unroll 1
+    for (int row = first_row + 4 * warp + lane / 8; row < kRows; row += 4 * kWarps) {
+#pragma unroll
+      for (int slab = 0; slab < slab_count(kColumns); ++slab)
+        *reinterpret_cast<uint4*>(this->bytes + chunk_offset(kRows, row, 8 * slab + lane % 8)) = {};
+    }
+  }
+
+  // Eight lanes read a whole row of a landed slab before they overwrite it. Rows r and r + 4 share a half
+  // warp, since the swizzle puts the same columns of those in different banks.
+  template <typename T, int kWarps>
+  __device__ __forceinline__ void widen(int keys, int warp, int lane) {
+    constexpr int kStepRows = 16;
+    constexpr int kSlabs = slab_count(kColumns);
+    const int own_row = lane / 16 + lane / 8 % 2 * 4;
+    const auto row_of_piece = [&](int piece) { return own_row + piece % 2 * 2 + piece / 2 % 2 * 8; };
+#pragma unroll 1
+    for (unsigned step = warp; step < kRows / kStepRows * kLandedSlabs; step += kWarps) {
+      const int first = step / kLandedSlabs * kStepRows;
+      const int slab = step % kLandedSlabs * 2;
+      unsigned char* rows = this->bytes + slab * this->kSlabBytes + first * kSlabRowBytes;
+      const auto exists = [&](int piece) { return piece < 4 || kSlabs % 2 == 0 || slab + 1 < kSlabs; };
+      uint2 narrow[8];
+#pragma unroll
+      for (int piece = 0; piece < 8; ++piece) {
+        const int row = row_of_piece(piece);
+        const int offset = chunk_offset(kRows, row, piece / 4 * 4 + lane % 8 / 2) + lane % 2 * 8;
+        narrow[piece] =
+            exists(piece) && first + row < keys ? *reinterpret_cast<const uint2*>(rows + offset) : uint2{};
+      }
+      __syncwarp();
+#pragma unroll
+      for (int piece = 0; piece < 8; ++piece) {
+        if (!exists(piece)) continue;
+        *reinterpret_cast<uint4*>(rows + chunk_offset(kRows, row_of_piece(piece), piece / 4 * 8 + lane % 8)) =
+            widen_e4m3<T>(narrow[piece]);
+      }
+    }
+  }
+};
+
+// The scheduler warp. It draws the next tile once K's loader has arrived at `tile_ending`: late enough to
+// balance the CTAs, and early enough to hide the draw.
+template <int kShares, typename Shared>
+__device__ __forceinline__ void draw_tiles(const ServingParams& params, Shared& shared) {
+  serving::Drawer drawer(params.schedule.queues);
+  Cursor<1> ending;
+  for (Cursor<Shared::Queue::kSlots> at;; at.advance(), ending.advance()) {
+    const serving::RequestTile tile = drawer.next(params.schedule, ptx::fresh_lane());
+    const int lane = ptx::fresh_lane();
+    if (lane < kShares)
+      shared.queue.publish(at, tile, tile.blocks > 0 ? params.schedule.tiler.share(tile, lane) : Share{},
+                           lane);
+    __syncwarp();
+    if (tile.blocks == 0) return;
+    ptx::mbarrier_wait(ptx::shared_address(&shared.tile_ending), ending.parity());
+  }
+}
+
+// Calls `visit` with each tile, in shared memory.
+template <typename Queue, typename Visit>
+__device__ __forceinline__ void for_each_tile(const Queue& queue, Visit visit) {
+  for (Cursor<Queue::kSlots> at;; at.advance()) {
+    const serving::RequestTile& tile = queue.wait(at).tile;
+    if (uniform(tile.blocks) == 0) return;
+    visit(tile);
+  }
+}
+
+template <typename Shared>
+__device__ __forceinline__ void load_keys(const ServingParams& params, Shared& shared, int lane) {
+  constexpr int kEndingBlocks = 2;
+  Cursor<Shared::kStages> at;
+  for_each_tile(shared.queue, [&](const serving::RequestTile& tile) {
+    const int blocks = uniform(tile.blocks);
+#pragma unroll 1
+    for (int block = 0; block < blocks; ++block, at.advance()) {
+      ptx::mbarrier_arrive_if(ptx::shared_address(&shared.tile_ending),
+                              lane == 0 && block == larger(blocks - kEndingBlocks, 0));
+      shared.k[at.stage()].load(params, kK, tile, block, shared.k_ring, at, lane);
+    }
+  });
+}
+
+}  // namespace attnbench::kernels::sm90

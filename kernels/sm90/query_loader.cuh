@@ -1,0 +1,35 @@
+// Loads Q for the Hopper forward kernels, in 16 bits and in FP8.
+#pragma once
+
+#include "sm90/tile_io.cuh"
+#include "sm90/tile_queue.cuh"
+
+namespace attnbench::kernels::sm90 {
+
+// By one thread, which follows the queue. A warpgroup without rows gets a Q too, which keeps the rings in
+// step.
+template <int kColumns, typename Shared>
+__device__ __forceinline__ void load_q(const TileSchedule& schedule, const CUtensorMap& map, Shared& shared) {
+  const int bytes = tile_bytes(schedule.group_tokens * schedule.pack.value(), kColumns);
+  Cursor<Shared::kQStages> at;
+  shared.queue.follow([&](const Tile& tile) {
+    const auto corner = [&](int warpgroup) {
+      return ptx::Corner{0, tile.head, schedule.first_token(tile, warpgroup), tile.batch};
+    };
+    if (Shared::kQStages == 1 && at.count > 0) {
+      // The buffer is busy until this tile's predecessor ends. Meanwhile, bring Q as far as L2.
+#pragma unroll 1
+      for (int warpgroup = 0; warpgroup < Shared::kWarpgroups; ++warpgroup) {
+        prefetch_tile<kColumns>(map, corner(warpgroup));
+      }
+    }
+#pragma unroll 1
+    for (int warpgroup = 0; warpgroup < Shared::kWarpgroups; ++warpgroup) {
+      shared.q[warpgroup][at.stage()].load(map, corner(warpgroup), shared.q_ring[warpgroup].claim(at, bytes),
+                                           ptx::cache_policy(true));
+    }
+    at.advance();
+  });
+}
+
+}  // namespace attnbench::kernels::sm90

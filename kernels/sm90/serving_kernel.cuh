@@ -1,0 +1,206 @@
+// The Hopper kernel for serving batches and paged or e4m3 caches. It has the forward kernel's consumers, and
+// takes its tiles from the schedule that serving/schedule.cu makes.
+//
+//   Warp 0      draws tiles, and publishes each in the queue.
+//   Warps 1, 2  load K, and Q and V: cache_loader.cuh.
+//   Warp 3      finishes each block that has landed. Widening e4m3 takes the last warpgroup instead.
+#pragma once
+
+#include "plan/card.hpp"
+#include "serving/store.cuh"
+#include "sm90/cache_loader.cuh"
+#include "sm90/forward_consumer.cuh"
+
+namespace attnbench::kernels::sm90 {
+
+template <typename Variant>
+struct ServingShared {
+  using Params = ServingParams;
+  static constexpr int kHeadDim = Variant::kConfig.head_dim;
+  static constexpr int kValueDim = Variant::kConfig.value_dim;
+  static constexpr int kWarpgroups = Variant::kConfig.warpgroups;
+  static constexpr int kBlockKeys = Variant::kConfig.block_keys;
+  static constexpr int kStages = Variant::kConfig.stages;
+  static constexpr int kQStages = Variant::kConfig.q_stages;
+  static constexpr int kEarlyWeights = Variant::kConfig.early_weights;
+  static constexpr bool kPingPong = Variant::kConfig.ping_pong;
+  static constexpr bool kQuantised = Variant::kConfig.quantised;
+  static constexpr int kStagedColumns = 0;
+  static constexpr bool kScoreOptions = true;
+  static constexpr bool kSkips = false;
+  static constexpr bool kDrops = false;
+
+  static constexpr int kFinishingWarps = kQuantised ? 4 : 1;
+  using Warps = Roles<kWarpgroups, true, 1, kQuantised ? 2 : 1>;
+  using Queue = TileQueue<kWarpgroups, kStages, serving::RequestTile>;
+  using QTile = SharedTile<kWarpgroupRows, kHeadDim>;
+  using KTile = CacheTile<kBlockKeys, kHeadDim, kQuantised>;
+  using VTile = CacheTile<kBlockKeys, kValueDim, kQuantised>;
+
+  QTile q[kWarpgroups][kQStages];
+  KTile k[kStages];
+  VTile v[kStages];
+  Queue queue;
+
+  Ring<kQStages> q_ring[kWarpgroups];  // filled by TMA, released by each of the warpgroup's warps
+  CacheRing<kStages> k_ring;           // released by every consumer warp
+  CacheRing<kStages> v_ring;
+  uint64_t tile_ending;
+};
+
+template <typename Shared>
+__device__ __forceinline__ Pattern kernel_pattern(const ServingParams& /*params*/) {
+  return {};
+}
+
+template <typename Shared>
+__device__ __forceinline__ ScoreScale tile_scale(const ServingParams& params,
+                                                 const serving::RequestTile& tile) {
+  return Shared::kQuantised ? params.out.scale.times(tile.score_scale) : params.out.scale;
+}
+
+template <typename Shared, int kCount>
+__device__ __forceinline__ void mask_query(const ServingParams& params, const serving::RequestTile& tile,
+                                           ConsumerThread thread, float (&scores)[kCount], int half,
+                                           int first_key) {
+  hide_scores(scores, half,
+              params.schedule.tiler.visible(tile, thread.warpgroup, thread.row(half), first_key),
+              thread.lane);
+}
+
+template <typename T, typename Shared, int kCount>
+__device__ __forceinline__ void store_output(const ServingParams& params, Shared& /*shared*/,
+                                             const serving::RequestTile& tile, ConsumerThread thread,
+                                             float (&o)[kCount], const OnlineSoftmax& softmax) {
+  serving::store_rows<T, false>(params, tile, thread.warpgroup, kWarpRows * thread.warp, o, softmax,
+                                thread.lane);
+  __syncwarp();
+}
+
+// By a whole warp. A warpgroup without rows gets no Q, but its ring stays in step.
+template <typename Shared>
+__device__ __forceinline__ void load_queries(const ServingParams& params, Shared& shared,
+                                             const serving::RequestTile& tile, Cursor<Shared::kQStages> at) {
+  const serving::Tiler& tiler = params.schedule.tiler;
+  const int bytes = tile_bytes(tiler.shape.group_tokens * tiler.shape.pack.value(), Shared::kHeadDim);
+  const auto corner = [&](int warpgroup) {
+    return ptx::Corner{0, tile.head, tiler.first_token(tile, warpgroup), tile.batch};
+  };
+  const auto has_rows = [&](int warpgroup) { return uniform(tiler.tokens(tile, warpgroup).size()) > 0; };
+  if constexpr (Shared::kQStages == 1) {
+    // The buffer is busy until this tile's predecessor ends. Meanwhile, bring Q as far as L2.
+#pragma unroll 1
+    for (int warpgroup = 0; warpgroup < Shared::kWarpgroups; ++warpgroup) {
+      if (has_rows(warpgroup) && ptx::elect_one())
+        prefetch_tile<Shared::kHeadDim>(params.q_map, corner(warpgroup));
+      __syncwarp();
+    }
+  }
+#pragma unroll 1
+  for (int warpgroup = 0; warpgroup < Shared::kWarpgroups; ++warpgroup) {
+    const bool loads = has_rows(warpgroup);
+    shared.q_ring[warpgroup].wait_empty(at);
+    if (ptx::elect_one()) {
+      const uint32_t barrier = shared.q_ring[warpgroup].full_barrier(at);
+      ptx::mbarrier_arrive_expect(barrier, loads ? bytes : 0);
+      if (loads)
+        shared.q[warpgroup][at.stage()].load(params.q_map, corner(warpgroup), barrier,
+                                             ptx::cache_policy(true));
+    }
+    __syncwarp();
+  }
+}
+
+template <typename Shared>
+__device__ __forceinline__ void load_queries_and_values(const ServingParams& params, Shared& shared,
+                                                        int lane) {
+  Cursor<Shared::kQStages> q_at;
+  Cursor<Shared::kStages> at;
+  for_each_tile(shared.queue, [&](const serving::RequestTile& tile) {
+    load_queries(params, shared, tile, q_at);
+    q_at.advance();
+    const int blocks = uniform(tile.blocks);
+#pragma unroll 1
+    for (int block = 0; block < blocks; ++block, at.advance())
+      shared.v[at.stage()].load(params, kV, tile, block, shared.v_ring, at, lane);
+  });
+}
+
+template <typename T, typename Shared>
+__device__ __forceinline__ void finish_blocks(Shared& shared, int warp, int lane) {
+  Cursor<Shared::kStages> at;
+  for_each_tile(shared.queue, [&](const serving::RequestTile& tile) {
+    const int blocks = uniform(tile.blocks);
+#pragma unroll 1
+    for (int block = 0; block < blocks; ++block, at.advance()) {
+      shared.k[at.stage()].template finish<T, Shared::kFinishingWarps>(tile, block, false, shared.k_ring, at,
+                                                                       warp, lane);
+      shared.v[at.stage()].template finish<T, Shared::kFinishingWarps>(tile, block, true, shared.v_ring, at,
+                                                                       warp, lane);
+    }
+  });
+}
+
+template <typename Shared>
+__device__ __forceinline__ void set_up(const ServingParams& params, Shared& shared, int warp, int lane) {
+  if (warp == 0) {
+    shared.queue.init(lane);
+  } else if (warp == 1 && lane < 2) {
+    (lane == 0 ? shared.k_ring : shared.v_ring)
+        .init(params.box_keys == 0, Shared::kFinishingWarps, 4 * Shared::kWarpgroups);
+  } else if (warp == 2 && lane < Shared::kWarpgroups) {
+    shared.q_ring[lane].init(1, 4);
+  } else if (warp == 3 && lane == 0) {
+    ptx::mbarrier_init(ptx::shared_address(&shared.tile_ending), 1);
+    ptx::prefetch_map(params.q_map);
+    if (params.box_keys != 0) ptx::prefetch_map(params.kv_map[kK]);
+    if (params.box_keys != 0) ptx::prefetch_map(params.kv_map[kV]);
+  }
+  if (kWarpgroupRows % params.schedule.tiler.shape.pack.value() != 0) clear_for_wgmma(shared.q);
+  ptx::fence_mbarrier_init();
+  __syncthreads();
+}
+
+template <typename T, typename Variant>
+__global__ void __launch_bounds__(ServingShared<Variant>::Warps::kThreads, 1)
+    serving_kernel(const __grid_constant__ ServingParams params) {
+  using Shared = ServingShared<Variant>;
+  Shared& shared = shared_memory<Shared>();
+  const int warp = uniform(threadIdx.x / kWarpThreads);
+  const int lane = threadIdx.x % kWarpThreads;
+  set_up(params, shared, warp, lane);
+  ptx::wait_for_prerequisite();  // the schedule
+  ptx::launch_dependents();
+
+  constexpr int kFirstWideningWarp = 4 * (Shared::kWarpgroups + 1);
+  if (warp < 4) {
+    Shared::Warps::become_producer();
+    if (warp == 0) {
+      draw_tiles<Shared::kWarpgroups>(params, shared);
+    } else if (warp == 1) {
+      load_keys(params, shared, lane);
+    } else if (warp == 2) {
+      load_queries_and_values(params, shared, lane);
+    } else if constexpr (!Shared::kQuantised) {
+      finish_blocks<T>(shared, 0, lane);
+    }
+  } else if (Shared::kQuantised && warp >= kFirstWideningWarp) {
+    Shared::Warps::become_producer();
+    finish_blocks<T>(shared, warp - kFirstWideningWarp, lane);
+  } else {
+    Shared::Warps::become_consumer();
+    ForwardConsumer<T, Shared>(params, shared, {warp / 4 - 1, warp % 4, lane}).run();
+  }
+}
+
+template <typename Variant>
+CompiledKernel<ServingConfig> compile_serving(const char* name) {
+  return {name,
+          Variant::kConfig,
+          ServingShared<Variant>::Warps::kThreads,
+          sizeof(ServingShared<Variant>),
+          {reinterpret_cast<const void*>(serving_kernel<__half, Variant>),
+           reinterpret_cast<const void*>(serving_kernel<__nv_bfloat16, Variant>)}};
+}
+
+}  // namespace attnbench::kernels::sm90
