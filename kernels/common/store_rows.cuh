@@ -39,7 +39,9 @@ __device__ __forceinline__ void store_direct(const float (&values)[kCount], int 
     }
     transpose_quad(pairs, lane);
     const int column = 2 * first + 8 * (lane % 4);
-    if (column < columns) *reinterpret_cast<uint4*>(row + column) = {pairs[0], pairs[1], pairs[2], pairs[3]};
+    // The compiler splits some plain assignments into four stores, each of which fills only part of a sector.
+    if (column < columns)
+      __stwb(reinterpret_cast<uint4*>(row + column), uint4{pairs[0], pairs[1], pairs[2], pairs[3]});
   }
 }
 
