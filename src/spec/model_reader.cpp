@@ -197,9 +197,11 @@ class TowerReader {
     const std::string word = to_lower(name.substr(name.rfind('.') + 1));  // of "torch.float16"
     const std::vector<Word>& words = axis_named("dtype").words;
     const auto found = std::ranges::find(words, word, &Word::text);
-    if (found != words.end()) return {found->value};
+    // Weights in FP8 say nothing of the attention.
+    if (found != words.end() && found->value != AxisValue(std::int64_t{ATTNBENCH_E4M3}))
+      return {found->value};
     if (!name.empty())
-      note(fmt::format("its dtype {} is none of ours, so the default applies", in_quotes(name)));
+      note(fmt::format("its dtype {} is none of f16, bf16 and f32, so the default applies", in_quotes(name)));
     return {};
   }
 

@@ -46,14 +46,16 @@ std::vector<RequestRun> parse_requests(std::string_view text) {
   for (std::size_t begin = 0, number = 1; begin <= text.size(); ++number) {
     const std::size_t end = std::min(text.find('_', begin), text.size());
     const std::string_view segment = trim(text.substr(begin, end - begin));
-    with_context(fmt::format("segment {}, {}", number, in_quotes(segment)), [&] {
+    try {
       const RequestRun run = parse_segment(segment);
       require_few_sequences(requests += run.count);
       require_tokens(keys += run.count * run.keys);
       if (runs.empty() || runs.back().queries != run.queries || runs.back().keys != run.keys)
         runs.push_back({0, run.queries, run.keys});
       runs.back().count += run.count;
-    });
+    } catch (const InputError& error) {  // with_context would format a place for each of many segments
+      throw InputError(fmt::format("segment {}, {}: {}", number, in_quotes(segment), error.what()));
+    }
     begin = end + 1;
   }
   return runs;

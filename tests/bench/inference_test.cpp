@@ -3,6 +3,7 @@
 #include <numeric>
 #include <set>
 
+#include "base/random.hpp"
 #include "bench/check_cases.hpp"
 #include "bench/on_fake_device.hpp"
 #include "bench/tensors.hpp"
@@ -278,6 +279,23 @@ TEST_F(InferenceTest, AnHonestFp8KernelPassesOnEveryKindOfInputs) {
       c.inputs = kind == "normal" ? Label::kNone : intern(kind);
       EXPECT_THAT(run_model(c, {}), IsOk()) << kind;
     }
+  }
+}
+
+// Few rows and few keys leave the roundings of P little to average over.
+TEST_F(InferenceTest, AnHonestFp8KernelPassesOnRandomTinyShapes) {
+  harness.session.mode = Mode::kCheck;
+  Random random(1);
+  for (int draw = 0; draw < 40; ++draw) {
+    Case c = {{.heads = random.between(1, 2),
+               .kv_heads = 1,
+               .seq = random.between(1, 3),
+               .seq_kv = random.between(1, random.one_in(2) ? 8 : 200),
+               .head_dim = 16 * random.between(1, 4),
+               .dtype = Dtype::kE4m3,
+               .causal = random.one_in(2)}};
+    settings.seed = draw;
+    EXPECT_THAT(run_model(c, {}), IsOk()) << describe(c) << ", seed " << draw;
   }
 }
 
