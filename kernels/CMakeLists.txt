@@ -62,6 +62,8 @@ attnbench_library(
           sm90/serving_plan.cpp
           ${table_sources}
   LIBRARIES CUDA::cudart_static)
+# Every serving call waits for the schedule, whose estimates need no exact division.
+set_source_files_properties(serving/schedule.cu PROPERTIES COMPILE_OPTIONS --use_fast_math)
 compile_for(attnbench_fused ${every_arch})
 attnbench_check_ptxas(attnbench_fused)
 

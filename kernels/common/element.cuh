@@ -64,14 +64,17 @@ __device__ __forceinline__ float2 widen_pair(uint32_t pair) {
 // Eight e4m3 elements, exactly. This and the next need sm_89.
 template <typename T>
 __device__ __forceinline__ uint4 widen_e4m3(uint2 eight) {
-  const auto widen = [](uint32_t pair) {
-    uint32_t halves;
-    asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(halves) : "h"(static_cast<uint16_t>(pair)));
-    if (std::is_same_v<T, __half>) return halves;
-    const float2 wide = widen_pair<__half>(halves);
+  uint4 halves;
+  asm("{ .reg .b16 a, b, c, d; mov.b32 {a, b}, %4; mov.b32 {c, d}, %5; cvt.rn.f16x2.e4m3x2 %0, a;"
+      " cvt.rn.f16x2.e4m3x2 %1, b; cvt.rn.f16x2.e4m3x2 %2, c; cvt.rn.f16x2.e4m3x2 %3, d; }"
+      : "=r"(halves.x), "=r"(halves.y), "=r"(halves.z), "=r"(halves.w)
+      : "r"(eight.x), "r"(eight.y));
+  if (std::is_same_v<T, __half>) return halves;
+  const auto to_bf16 = [](uint32_t pair) {
+    const float2 wide = widen_pair<__half>(pair);
     return __byte_perm(__float_as_uint(wide.x), __float_as_uint(wide.y), 0x7632);
   };
-  return {widen(eight.x), widen(eight.x >> 16), widen(eight.y), widen(eight.y >> 16)};
+  return {to_bf16(halves.x), to_bf16(halves.y), to_bf16(halves.z), to_bf16(halves.w)};
 }
 
 // `a` is first in memory. What is too large saturates.

@@ -6,13 +6,13 @@
 //   Warpgroup 1     scores. It holds most of Q in registers, writes P to shared memory, and arrives at
 //   "weighed". Warpgroups 2, 3 each add P V to half of O's columns, and release the block and its P.
 //
-// If block j + 1 has arrived, P V(j) waits until Q K(j + 1)' has been issued, and so runs under its softmax.
+// If block j + 1 has arrived, P V(j) waits until Q K(j + 1)' is nearly done, and so runs under its softmax.
 #pragma once
 
 #include "mla/decode_params.hpp"
 #include "plan/card.hpp"
 #include "serving/store.cuh"
-#include "sm90/cache_loader.cuh"
+#include "sm90/serving_producer.cuh"
 
 namespace attnbench::kernels::mla {
 
@@ -24,6 +24,7 @@ template <typename Variant>
 struct DecodeShared {
   static constexpr int kHeadDim = Variant::kConfig.head_dim;
   static constexpr int kValueDim = Variant::kConfig.value_dim;
+  static constexpr int kCtas = Variant::kConfig.ctas;
   static constexpr int kStages = 3;
   static constexpr int kFinishingWarps = 2;
   static constexpr int kThreads = 4 * kWarpgroupThreads;
@@ -34,7 +35,7 @@ struct DecodeShared {
   static constexpr int kHeldColumns = 384;  // of Q, in the scorer's registers
 
   using Queue = sm90::TileQueue<1, kStages, RequestTile>;
-  using KTile = sm90::CacheTile<kBlockKeys, kHeadDim, Variant::kConfig.quantised>;
+  using KTile = sm90::CacheTile<kBlockKeys, kHeadDim, Variant::kConfig.quantised, kCtas == 2>;
   using PTile = sm90::SharedTile<kWarpgroupRows, kBlockKeys>;
   using ByRows = float2[kWarpgroupRows / 2];  // as four neighbouring threads hold them
 
@@ -45,10 +46,13 @@ struct DecodeShared {
   ByRows correction[kStages];  // of O, before the block is added
   ByRows factor[kStages];      // of O, after a tile's last block
 
-  sm90::CacheRing<kStages> k_ring;  // released by each adding warp
-  uint64_t issued[kStages];         // each scoring warp arrives at these two
+  sm90::CacheRing<kStages> k_ring;  // released by each adding warp of the cluster
+  uint64_t scoring[kStages];        // each scoring warp arrives at these two
   uint64_t weighed[kStages];
   uint64_t tile_ending;
+
+  // Of the tile's rows, which are one group.
+  static __device__ __forceinline__ int first_row() { return blockIdx.x % kCtas * kWarpgroupRows; }
 };
 
 template <typename T, typename Shared>
@@ -80,7 +84,7 @@ class Scorer {
   static_assert(kHeldColumns % kOtherColumns == 0);
 
   __device__ __forceinline__ TileRow row(const RequestTile& tile, int half) const {
-    return params_.schedule.tiler.row(tile, 0, thread_.row(half));
+    return params_.schedule.tiler.row(tile, 0, Shared::first_row() + thread_.row(half));
   }
 
   __device__ __forceinline__ void sync_warpgroup() const {
@@ -92,7 +96,7 @@ class Scorer {
     const int lane = ptx::fresh_lane();
     const int own_row = kWarpRows * thread_.warp + lane / 2;
     const int own_chunk = lane % 2;
-    const TileRow at = params_.schedule.tiler.row(tile, 0, own_row);
+    const TileRow at = params_.schedule.tiler.row(tile, 0, Shared::first_row() + own_row);
     const T* from = row_of<T>(params_.q, tile.batch, at.head, at.exists ? at.token : 0) + 8 * own_chunk;
     const int columns = at.exists ? params_.kv[sm90::kK].channels - 8 * own_chunk : 0;
 #pragma unroll
@@ -129,10 +133,12 @@ class Scorer {
 #pragma unroll
     for (int part = 0; part < kHeldParts; ++part)
       sm90::multiply<T, kOtherColumns>(scores_, q_[part], keys(part), part > 0);
+    ptx::wgmma_commit();
     sm90::multiply<T, kOtherColumns>(scores_, sm90::OverColumns<kWarpgroupRows>{shared_.rest_of_q.address()},
                                      keys(kHeldParts), true);
     ptx::wgmma_commit();
-    ptx::mbarrier_arrive_if(ptx::shared_address(&shared_.issued[at_.stage()]), thread_.lane == 0);
+    ptx::wgmma_wait<1>();
+    ptx::mbarrier_arrive_if(ptx::shared_address(&shared_.scoring[at_.stage()]), thread_.lane == 0);
     ptx::wgmma_wait<0>();
     ptx::pin(scores_);
   }
@@ -143,10 +149,10 @@ class Scorer {
     if (!unmasked) {
 #pragma unroll
       for (int half = 0; half < 2; ++half) {
-        hide_scores(
-            scores_, half,
-            params_.schedule.tiler.visible(tile, 0, thread_.row(half), tile.first_column(block, kBlockKeys)),
-            thread_.lane);
+        hide_scores(scores_, half,
+                    params_.schedule.tiler.visible(tile, 0, Shared::first_row() + thread_.row(half),
+                                                   tile.first_column(block, kBlockKeys)),
+                    thread_.lane);
       }
     }
     Weigher weigher{scale.log2};
@@ -199,7 +205,7 @@ class Adder {
         add(block > 0);
         if (last) scale(shared_.factor[at_.stage()][thread_.quad()]);
         __syncwarp();
-        shared_.k_ring.release(at_, thread_.lane);
+        release();
       }
       store(tile);
     });
@@ -215,11 +221,19 @@ class Adder {
     scale_rows(o_, {factor.x, factor.y});
   }
 
+  __device__ __forceinline__ void release() {
+    if constexpr (Shared::kCtas == 1) return shared_.k_ring.release(at_, thread_.lane);
+    if (thread_.lane < Shared::kCtas)
+      ptx::remote_arrive(ptx::in_cta(ptx::shared_address(&shared_.k_ring.empty[at_.stage()]), thread_.lane));
+    __syncwarp();
+    at_.advance();
+  }
+
   __device__ __forceinline__ void let_next_scores_pass() const {
     sm90::Cursor next = at_;
     next.advance();
     if (__all_sync(kAllLanes, ptx::mbarrier_test(shared_.k_ring.full_barrier(next), next.parity())))
-      ptx::mbarrier_wait(ptx::shared_address(&shared_.issued[next.stage()]), next.parity());
+      ptx::mbarrier_wait(ptx::shared_address(&shared_.scoring[next.stage()]), next.parity());
   }
 
   __device__ __forceinline__ void add(bool accumulate) {
@@ -237,7 +251,7 @@ class Adder {
   __device__ __forceinline__ void store(const RequestTile& tile) const {
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
-      const TileRow row = params_.schedule.tiler.row(tile, 0, thread_.row(half));
+      const TileRow row = params_.schedule.tiler.row(tile, 0, Shared::first_row() + thread_.row(half));
       serving::store_row<T, false>(params_, tile, row, o_, first_column(), half, thread_.lane);
     }
     __syncwarp();
@@ -267,16 +281,21 @@ __device__ __forceinline__ void set_up(const ServingParams& params, Shared& shar
   if (warp == 0) {
     shared.queue.init(lane);
   } else if (warp == 1 && lane == 0) {
-    shared.k_ring.init(params.box_keys == 0, Shared::kFinishingWarps, 8);
+    shared.k_ring.init(params.box_keys == 0, Shared::kFinishingWarps, 8 * Shared::kCtas);
   } else if (warp == 2 && lane < Shared::kStages) {
-    ptx::mbarrier_init(ptx::shared_address(&shared.issued[lane]), 4);
+    ptx::mbarrier_init(ptx::shared_address(&shared.scoring[lane]), 4);
     ptx::mbarrier_init(ptx::shared_address(&shared.weighed[lane]), 4);
   } else if (warp == 3 && lane == 0) {
     ptx::mbarrier_init(ptx::shared_address(&shared.tile_ending), 1);
     if (params.box_keys != 0) ptx::prefetch_map(params.kv_map[sm90::kK]);
   }
   ptx::fence_mbarrier_init();
-  __syncthreads();
+  if constexpr (Shared::kCtas == 2) {
+    __syncwarp();
+    ptx::cluster_sync();
+  } else {
+    __syncthreads();
+  }
 }
 
 template <typename T, typename Variant>
@@ -287,15 +306,16 @@ __global__ void __launch_bounds__(DecodeShared<Variant>::kThreads, 1)
   const int warp = uniform(threadIdx.x / kWarpThreads);
   const int lane = threadIdx.x % kWarpThreads;
   set_up(params, shared, warp, lane);
-  ptx::wait_for_prerequisite();  // the schedule
-  ptx::launch_dependents();
 
   if (warp < 4) {
     ptx::shrink_registers<Shared::kProducerRegisters>();
     if (warp == 0) {
-      sm90::draw_tiles<1>(params, shared);
+      sm90::draw_tiles<1, Shared::kCtas>(params, shared);
     } else if (warp == 1) {
-      sm90::load_keys(params, shared, lane);
+      auto at = sm90::load_keys(params, shared, lane);
+      // A CTA must stay until its peer's last releases have reached it.
+      for (int stage = 0; Shared::kCtas == 2 && stage < Shared::kStages; ++stage, at.advance())
+        shared.k_ring.wait_empty(at);
     } else {
       finish_blocks<T>(shared, warp - 2, lane);
     }
@@ -303,6 +323,8 @@ __global__ void __launch_bounds__(DecodeShared<Variant>::kThreads, 1)
     ptx::grow_registers<Shared::kScorerRegisters>();
     Scorer<T, Shared>(params, shared, {0, warp % 4, lane}).run();
   } else {
+    sm90::read_ahead(params, threadIdx.x - 2 * kWarpgroupThreads, 2 * kWarpgroupThreads,
+                     [&](ptx::Corner at) { Shared::KTile::prefetch(params.kv_map[sm90::kK], at); });
     ptx::grow_registers<Shared::kAdderRegisters>();
     Adder<T, Shared>(params, shared, {warp / 4 - 2, warp % 4, lane}).run();
   }

@@ -29,16 +29,23 @@ void launch(const Launch& what, const void* params, cudaStream_t stream) {
         cudaFuncSetAttribute(what.entry, cudaFuncAttributeMaxDynamicSharedMemorySize, what.shared_bytes),
         "loading a kernel");
   }
-  cudaLaunchAttribute dependent{};
-  dependent.id = cudaLaunchAttributeProgrammaticStreamSerialization;
-  dependent.val.programmaticStreamSerializationAllowed = 1;
+  std::array<cudaLaunchAttribute, 2> attributes{};
+  unsigned count = 0;
+  if (what.dependent) {
+    attributes.at(count).id = cudaLaunchAttributeProgrammaticStreamSerialization;
+    attributes.at(count++).val.programmaticStreamSerializationAllowed = 1;
+  }
+  if (what.cluster_ctas > 1) {
+    attributes.at(count).id = cudaLaunchAttributeClusterDimension;
+    attributes.at(count++).val.clusterDim = {static_cast<unsigned>(what.cluster_ctas), 1, 1};
+  }
   cudaLaunchConfig_t config{};
   config.gridDim = dim3(what.ctas);
   config.blockDim = dim3(what.threads);
   config.dynamicSmemBytes = what.shared_bytes;
   config.stream = stream;
-  config.attrs = &dependent;
-  config.numAttrs = what.dependent ? 1 : 0;
+  config.attrs = attributes.data();
+  config.numAttrs = count;
   std::array<void*, 1> arguments{const_cast<void*>(params)};
   check_cuda(cudaLaunchKernelExC(&config, what.entry, arguments.data()), "launching a kernel");
 }

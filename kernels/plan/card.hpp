@@ -46,6 +46,7 @@ struct Launch {
   int shared_bytes = 0;
   // Starts while the stream's previous kernel still runs; this one must call wait_for_prerequisite.
   bool dependent = false;
+  int cluster_ctas = 1;
 };
 
 // For kernels that take one struct.

@@ -50,6 +50,17 @@ __device__ __forceinline__ void load_box(uint32_t to, const CUtensorMap& map, Co
       : "memory");
 }
 
+// To the same place in both CTAs of a cluster of two, and completes the barrier of each.
+__device__ __forceinline__ void load_box_to_pair(uint32_t to, const CUtensorMap& map, Corner at,
+                                                 uint32_t barrier, uint64_t policy) {
+  asm volatile(
+      "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster"
+      ".L2::cache_hint [%0], [%1, {%2, %3, %4, %5}], [%6], %7, %8;" ::"r"(to),
+      "l"(&map), "r"(at.column), "r"(at.head), "r"(at.token), "r"(at.batch), "r"(barrier), "h"(uint16_t{3}),
+      "l"(policy)
+      : "memory");
+}
+
 // Brings 128 bytes into L2, without a map.
 __device__ __forceinline__ void prefetch_line(const void* address) {
   asm volatile("prefetch.global.L2 [%0];" ::"l"(address));

@@ -49,11 +49,13 @@ struct Costs {
   float ctas;
   float
       memory_block;   // the time of a block while every CTA streams its own keys, over its time in arithmetic
+  float saturating;   // the share of the CTAs that it takes to keep memory busy
   float tile;         // starting and storing one
   float split;        // writing a whole tile of rows in fp32, and reading it again
   float least_split;  // of a few rows; a shorter one saves less than its merge costs
   float guide = 1;
-  float floor = 3;
+  float floor = 8;
+  float afloor = 2;
   float evenness = 1.15F;
 };
 
@@ -66,15 +68,15 @@ class Balance {
   ATTNBENCH_HOST_DEVICE Balance(const Costs& costs, const Loads& all) : costs_(costs) {
     const float arithmetic = time_of(all.arithmetic);
     const float memory = costs.memory_block * all.memory.blocks;
-    const float both = larger(larger(memory, arithmetic + kSaturating * memory), 1.F);
+    const float both = larger(larger(memory, arithmetic + costs.saturating * memory), 1.F);
     // Arithmetic should end first, so that short streaming tiles fill the gaps that it leaves.
     constexpr float kHeadStart = 1.1F;
     arithmetic_ctas_ =
         static_cast<int>(smaller(kHeadStart * arithmetic / both * costs.ctas + 0.99F, costs.ctas));
     after_arithmetic_ = both - arithmetic;
-    even_[kByArithmetic] = memory == 0 ? even_splits(all.arithmetic, kByArithmetic) : 0;
-    even_[kByMemory] = arithmetic == 0 ? even_splits(all.memory, kByMemory) : 0;
-    shortest_[kByArithmetic] = larger(least(kByArithmetic), both / costs.ctas / costs.floor);
+    if (arithmetic == 0 || memory == 0)
+      even_ = even_splits(all.arithmetic + all.memory, memory == 0 ? kByArithmetic : kByMemory);
+    shortest_[kByArithmetic] = larger(least(kByArithmetic), both / costs.ctas / costs.afloor);
     shortest_[kByMemory] = larger(least(kByMemory), all.memory.blocks / costs.ctas / costs.floor);
   }
 
@@ -83,8 +85,7 @@ class Balance {
   // `left` is the request's own load, and that of all which run after it.
   [[nodiscard]] ATTNBENCH_HOST_DEVICE int splits(const Loads& own, const Loads& left) const {
     const bool streams = own.memory.tiles > 0;
-    const int even = streams ? even_[kByMemory] : even_[kByArithmetic];
-    if (even != 0) return even;
+    if (even_ != 0) return even_;
     const float work =
         streams ? left.memory.blocks * costs_.guide : time_of(left.arithmetic) + after_arithmetic_;
     const float limit = larger(work / costs_.ctas, streams ? shortest_[kByMemory] : shortest_[kByArithmetic]);
@@ -94,9 +95,6 @@ class Balance {
   }
 
  private:
-  // The share of the CTAs that it takes to keep memory busy.
-  static constexpr float kSaturating = 0.55F;
-
   [[nodiscard]] ATTNBENCH_HOST_DEVICE float time_of(const Load& load) const {
     return load.blocks + costs_.tile * load.tiles;
   }
@@ -114,7 +112,7 @@ class Balance {
       const float waves = load.tiles * static_cast<float>(splits) / costs_.ctas;
       const auto whole = static_cast<float>(static_cast<int>(waves));
       const float last = waves == whole       ? 0
-                         : bound == kByMemory ? larger(waves - whole, 1.2F * kSaturating)
+                         : bound == kByMemory ? larger(waves - whole, costs_.saturating)
                                               : 1;
       return (whole + last) * (load.longest / static_cast<float>(splits) +
                                overhead * (costs_.tile + (splits > 1 ? costs_.split : 0)));
@@ -135,7 +133,7 @@ class Balance {
   Costs costs_;
   int arithmetic_ctas_ = 0;
   float after_arithmetic_ = 0;  // the CTAs' time that streaming takes, or leaves idle
-  int even_[kBounds] = {};
+  int even_ = 0;
   float shortest_[kBounds] = {};
 };
 

@@ -31,10 +31,10 @@ __device__ __forceinline__ RequestPlan plan_of(const Schedule& schedule, int req
 // By a whole warp, once the schedule's kernel has ended.
 class Drawer {
  public:
-  __device__ __forceinline__ explicit Drawer(const Queues* queues) {
+  __device__ __forceinline__ Drawer(const Queues* queues, int cta) {
     const int arithmetic_ctas = __ldcg(&queues->arithmetic_ctas);
-    bound_ = blockIdx.x < arithmetic_ctas ? kByArithmetic : kByMemory;
-    first_ = blockIdx.x - (bound_ == kByMemory ? arithmetic_ctas : 0);
+    bound_ = cta < arithmetic_ctas ? kByArithmetic : kByMemory;
+    first_ = cta - (bound_ == kByMemory ? arithmetic_ctas : 0);
   }
 
   // Has no blocks once both queues are empty.

@@ -16,7 +16,7 @@ constexpr int kWarpColumns = kWarpThreads * kColumns;
 
 // A warp's columns of a row of O.
 template <typename T>
-__device__ __forceinline__ void merge_row(const Params& params, int split_row, int column, int lane) {
+__device__ __forceinline__ void merge_row(const Params& params, int split_row, Range columns, int lane) {
   const Schedule& schedule = params.schedule;
   const Tiler& tiler = schedule.tiler;
   const Place place = find_place(schedule.split_row_ends, tiler.requests.count, split_row, lane);
@@ -26,9 +26,11 @@ __device__ __forceinline__ void merge_row(const Params& params, int split_row, i
   const int head = row % tiler.heads;
   const ForwardOutput out =
       with_score_scale(params.out, schedule.score_scale(place.request, head / tiler.heads_a_kv_head));
-  if (column >= out.value_dim) return;
-  merge_splits_of_row<T, 16, kColumns>(out, {request.batch, head, request.tokens.begin + row / tiler.heads},
-                                       plan.first_slot + row * plan.splits, plan.splits, column);
+  const RowId at{request.batch, head, request.tokens.begin + row / tiler.heads};
+#pragma unroll 1
+  for (int column = columns.begin + lane * kColumns; column < min(columns.end, out.value_dim);
+       column += kWarpColumns)
+    merge_splits_of_row<T, 16, kColumns>(out, at, plan.first_slot + row * plan.splits, plan.splits, column);
 }
 
 template <typename T>
@@ -55,10 +57,13 @@ __global__ void __launch_bounds__(kThreads) merge_kernel(const __grid_constant__
   const int warp = uniform((blockIdx.x * kThreads + threadIdx.x) / kWarpThreads);
   const int lane = threadIdx.x % kWarpThreads;
   clear_spare_tokens<T>(params, warp, warps, lane);
-  const int parts = ceil_div(params.out.value_dim, kWarpColumns);
-  const int units = __ldcg(&params.schedule.queues->split_rows) * parts;
-  for (int unit = warp; unit < units; unit += warps) {
-    merge_row<T>(params, unit / parts, unit % parts * kWarpColumns + lane * kColumns, lane);
+  // Warps share a wide row only if they would otherwise idle.
+  const int rows = __ldcg(&params.schedule.queues->split_rows);
+  const int parts = clamped(warps / max(rows, 1), 1, ceil_div(params.out.value_dim, kWarpColumns));
+  const int part_columns = round_up(ceil_div(params.out.value_dim, parts), kWarpColumns);
+#pragma unroll 1
+  for (int unit = warp; unit < rows * parts; unit += warps) {
+    merge_row<T>(params, unit / parts, Range{0, part_columns}.shifted(unit % parts * part_columns), lane);
     __syncwarp();
   }
   // What follows in the stream takes this kernel's end for the end of the one before.

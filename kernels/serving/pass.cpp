@@ -40,7 +40,10 @@ Costs estimate_costs(const Problem& problem, const KernelShape& kernel) {
               .tile = kTileKeys / block_keys,
               .split = kSplitKeys / block_keys,
               .least_split = kLeastSplitKeys / block_keys};
+  costs.saturating = std::min(1.15F / costs.memory_block, 1.F);
   if (const char* e = getenv("X_GUIDE")) costs.guide = atof(e);
+  if (const char* e = getenv("X_AFLOOR")) costs.afloor = atof(e);
+  if (const char* e = getenv("X_SAT")) costs.saturating = atof(e);
   if (const char* e = getenv("X_FLOOR")) costs.floor = atof(e);
   if (const char* e = getenv("X_EVEN")) costs.evenness = atof(e);
   if (const char* e = getenv("X_MEM")) costs.memory_block *= atof(e);

@@ -47,6 +47,7 @@ class RunningSum {
     if (lane == kWarpThreads - 1) of_warp[warp] = in_warp;
     __syncthreads();
     Value before = total_;
+#pragma unroll 1
     for (int other = 0; other < blockDim.x / kWarpThreads; ++other) {
       if (other == warp) before = total_;
       total_ = total_ + of_warp[other];
@@ -55,7 +56,9 @@ class RunningSum {
     return before + in_warp;
   }
 
-  __device__ __forceinline__ Value total() const { return total_; }
+  __device__ __forceinline__ Value total() const {
+    return total_;
+  }
 
  private:
   Value total_{};
@@ -83,12 +86,14 @@ __global__ void __launch_bounds__(kMostThreads)
   RunningSum<Loads> loads;
   Loads left = loads.add(own);
   RunningSum<Loads> all = loads;
+#pragma unroll 1
   for (int first = blockDim.x; first < count; first += blockDim.x)
     all.add(measure(tiler, request_at(first + threadIdx.x)));
   const Balance balance(params.costs, all.total());
 
   RunningSum<int64_t> slots;
   RunningSum<Counts> counts;
+#pragma unroll 1
   for (int first = 0; first < count; first += blockDim.x) {
     const int index = first + threadIdx.x;
     if (first > 0) {

@@ -46,11 +46,12 @@ __device__ __forceinline__ void store_row(const Params& params, const RequestTil
   }
 }
 
-// A warp's 16 rows, from row `first_row` of its group.
-template <typename T, bool kInterleaved, int kCount>
+// A warp's 16 rows, from row `first_row` of its group. A kernel may have its own way to store those of a
+// whole tile.
+template <typename T, bool kInterleaved, int kCount, typename... StoreWhole>
 __device__ __forceinline__ void store_rows(const Params& params, const RequestTile& tile, int group,
-                                           int first_row, float (&o)[kCount], OnlineSoftmax softmax,
-                                           int lane) {
+                                           int first_row, float (&o)[kCount], OnlineSoftmax softmax, int lane,
+                                           StoreWhole... store_whole) {
   const auto row = [&](int half) {
     return params.schedule.tiler.row(tile, group, first_row + fragment_row(lane, half));
   };
@@ -58,6 +59,7 @@ __device__ __forceinline__ void store_rows(const Params& params, const RequestTi
   if (!__any_sync(kAllLanes, rows[0].exists || rows[1].exists)) return;
   scale_rows(o, {finish_row(params, tile, rows[0], softmax, 0, lane),
                  finish_row(params, tile, rows[1], softmax, 1, lane)});
+  if (sizeof...(StoreWhole) > 0 && tile.plan.splits <= 1) return (store_whole(), ...);
 #pragma unroll
   for (int half = 0; half < 2; ++half) store_row<T, kInterleaved>(params, tile, rows[half], o, 0, half, lane);
 }

@@ -28,7 +28,7 @@ class Serving {
   __device__ __forceinline__ explicit Serving(const serving::Params& params) : params_(params) {}
 
   __device__ __forceinline__ void run() {
-    serving::Drawer drawer(params_.schedule.queues);
+    serving::Drawer drawer(params_.schedule.queues, blockIdx.x);
     while (true) {
       if (warp_ == 0) {
         const serving::RequestTile drawn = drawer.next(params_.schedule, lane_);

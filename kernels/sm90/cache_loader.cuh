@@ -5,10 +5,8 @@
 // e4m3 in place, and arrive at the "full" barrier for which the consumers wait.
 #pragma once
 
-#include "serving/draw.cuh"
 #include "sm90/serving_params.hpp"
 #include "sm90/tile_io.cuh"
-#include "sm90/tile_queue.cuh"
 
 namespace attnbench::kernels::sm90 {
 
@@ -29,7 +27,8 @@ struct CacheRing : Ring<kStages> {
 };
 
 // A block of K or V. In e4m3, each 128 columns land in the first of the two slabs that they will fill.
-template <int kRows, int kColumns, bool kQuantised>
+// With kPaired, both CTAs of a cluster want the block, and each loads half of it for both.
+template <int kRows, int kColumns, bool kQuantised, bool kPaired = false>
 struct CacheTile : SharedTile<kRows, kColumns> {
   static constexpr int kElementBytes = kQuantised ? 1 : 2;
   static constexpr int kLandedColumns = kSlabRowBytes / kElementBytes;
@@ -48,7 +47,7 @@ struct CacheTile : SharedTile<kRows, kColumns> {
   __device__ __forceinline__ void load(const ServingParams& params, KeyTensor which,
                                        const serving::RequestTile& tile, int block, CacheRing<kStages>& ring,
                                        Cursor<kStages> at, int lane) {
-    if (params.box_keys == 0) return gather(params, which, tile, block, ring, at);
+    if (!kPaired && params.box_keys == 0) return gather(params, which, tile, block, ring, at);
     const int first = lane * params.box_keys;
     const bool loads = first < keys_of(tile, block);
     const CacheSlot own =
@@ -67,12 +66,23 @@ struct CacheTile : SharedTile<kRows, kColumns> {
       if (ptx::elect_one()) {
 #pragma unroll
         for (int slab = 0; slab < kLandedSlabs; ++slab) {
-          ptx::load_box(landing(box * params.box_keys, slab), params.kv_map[which],
-                        {slab * kLandedColumns, kv_head, slot.token, slot.page}, barrier, policy);
+          const uint32_t to = landing(box * params.box_keys, slab);
+          const ptx::Corner corner{slab * kLandedColumns, kv_head, slot.token, slot.page};
+          if constexpr (!kPaired) {
+            ptx::load_box(to, params.kv_map[which], corner, barrier, policy);
+          } else if ((box + slab) % 2 == blockIdx.x % 2) {
+            ptx::load_box_to_pair(to, params.kv_map[which], corner, barrier, policy);
+          }
         }
       }
       __syncwarp();
     }
+  }
+
+  static __device__ __forceinline__ void prefetch(const CUtensorMap& map, ptx::Corner at) {
+#pragma unroll
+    for (int slab = 0; slab < kLandedSlabs; ++slab)
+      ptx::prefetch_box(map, {slab * kLandedColumns, at.head, at.token, at.batch});
   }
 
   // By each of kWarps whole warps.
@@ -155,73 +165,37 @@ struct CacheTile : SharedTile<kRows, kColumns> {
     constexpr int kStepRows = 16;
     constexpr int kSlabs = slab_count(kColumns);
     const int own_row = lane / 16 + lane / 8 % 2 * 4;
-    const auto row_of_piece = [&](int piece) { return own_row + piece % 2 * 2 + piece / 2 % 2 * 8; };
+    // A piece's rows are 0, 2, 8 or 10 further down, and its columns in the first or second half of the slab.
+    const auto down = [](int piece) { return piece % 2 * 2 + piece / 2 % 2 * 8; };
+    const uint32_t from = this->address() + chunk_offset(kRows, own_row, lane % 8 / 2) + lane % 2 * 8;
+    const uint32_t to = this->address() + chunk_offset(kRows, own_row, lane % 8);
 #pragma unroll 1
     for (unsigned step = warp; step < kRows / kStepRows * kLandedSlabs; step += kWarps) {
       const int first = step / kLandedSlabs * kStepRows;
       const int slab = step % kLandedSlabs * 2;
-      unsigned char* rows = this->bytes + slab * this->kSlabBytes + first * kSlabRowBytes;
+      const int offset = slab * this->kSlabBytes + first * kSlabRowBytes;
       const auto exists = [&](int piece) { return piece < 4 || kSlabs % 2 == 0 || slab + 1 < kSlabs; };
       uint2 narrow[8];
 #pragma unroll
-      for (int piece = 0; piece < 8; ++piece) {
-        const int row = row_of_piece(piece);
-        const int offset = chunk_offset(kRows, row, piece / 4 * 4 + lane % 8 / 2) + lane % 2 * 8;
-        narrow[piece] =
-            exists(piece) && first + row < keys ? *reinterpret_cast<const uint2*>(rows + offset) : uint2{};
+      for (int piece = 0; piece < (kSlabs == 1 ? 4 : 8); ++piece) {
+        const int swizzle = 16 * (down(piece) % 8 ^ piece / 4 * 4);
+        narrow[piece] = ptx::load_shared_pair(((from + offset) ^ swizzle) + down(piece) * kSlabRowBytes);
+      }
+      if (first + kStepRows > keys) {
+#pragma unroll
+        for (int piece = 0; piece < 8; ++piece) {
+          if (first + own_row + down(piece) >= keys) narrow[piece] = {};
+        }
       }
       __syncwarp();
 #pragma unroll
       for (int piece = 0; piece < 8; ++piece) {
-        if (!exists(piece)) continue;
-        *reinterpret_cast<uint4*>(rows + chunk_offset(kRows, row_of_piece(piece), piece / 4 * 8 + lane % 8)) =
-            widen_e4m3<T>(narrow[piece]);
+        if (!exists(piece)) break;
+        const uint32_t row = ((to + offset) ^ 16 * (down(piece) % 8)) + down(piece) * kSlabRowBytes;
+        ptx::store_shared(row + piece / 4 * this->kSlabBytes, widen_e4m3<T>(narrow[piece]));
       }
     }
   }
 };
-
-// The scheduler warp. It draws the next tile once K's loader has arrived at `tile_ending`: late enough to
-// balance the CTAs, and early enough to hide the draw.
-template <int kShares, typename Shared>
-__device__ __forceinline__ void draw_tiles(const ServingParams& params, Shared& shared) {
-  serving::Drawer drawer(params.schedule.queues);
-  Cursor<1> ending;
-  for (Cursor<Shared::Queue::kSlots> at;; at.advance(), ending.advance()) {
-    const serving::RequestTile tile = drawer.next(params.schedule, ptx::fresh_lane());
-    const int lane = ptx::fresh_lane();
-    if (lane < kShares)
-      shared.queue.publish(at, tile, tile.blocks > 0 ? params.schedule.tiler.share(tile, lane) : Share{},
-                           lane);
-    __syncwarp();
-    if (tile.blocks == 0) return;
-    ptx::mbarrier_wait(ptx::shared_address(&shared.tile_ending), ending.parity());
-  }
-}
-
-// Calls `visit` with each tile, in shared memory.
-template <typename Queue, typename Visit>
-__device__ __forceinline__ void for_each_tile(const Queue& queue, Visit visit) {
-  for (Cursor<Queue::kSlots> at;; at.advance()) {
-    const serving::RequestTile& tile = queue.wait(at).tile;
-    if (uniform(tile.blocks) == 0) return;
-    visit(tile);
-  }
-}
-
-template <typename Shared>
-__device__ __forceinline__ void load_keys(const ServingParams& params, Shared& shared, int lane) {
-  constexpr int kEndingBlocks = 2;
-  Cursor<Shared::kStages> at;
-  for_each_tile(shared.queue, [&](const serving::RequestTile& tile) {
-    const int blocks = uniform(tile.blocks);
-#pragma unroll 1
-    for (int block = 0; block < blocks; ++block, at.advance()) {
-      ptx::mbarrier_arrive_if(ptx::shared_address(&shared.tile_ending),
-                              lane == 0 && block == larger(blocks - kEndingBlocks, 0));
-      shared.k[at.stage()].load(params, kK, tile, block, shared.k_ring, at, lane);
-    }
-  });
-}
 
 }  // namespace attnbench::kernels::sm90

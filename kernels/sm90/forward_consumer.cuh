@@ -21,6 +21,7 @@ template <typename T, typename Shared>
 class ForwardConsumer {
   using Params = typename Shared::Params;
   using Tile = typename Shared::Queue::Tile;
+  using Value = typename Shared::template Value<T>;
 
  public:
   __device__ __forceinline__ ForwardConsumer(const Params& params, Shared& shared, ConsumerThread thread)
@@ -95,7 +96,7 @@ class ForwardConsumer {
       keep_before_wait(scores_, shared_.v_ring, v_at_);
       await_output();
     }
-    round_all<T>(p_, scores_);
+    round_all<Value>(p_, scores_);
     if constexpr (kOverlap) {
       before.finish();
       store_output<T>(params_, shared_, *ended, thread_, o_, before);
@@ -160,7 +161,7 @@ class ForwardConsumer {
       const float high = weight(i + 1);
       float& sum = block_sum[fragment_half(i)];
       sum = i < 4 ? low + high : sum + (low + high);
-      p_[i / 2] = round_pair<T>(low, high);
+      p_[i / 2] = round_pair<Value>(low, high);
     }
     ptx::pin(p_);
   }
@@ -243,9 +244,9 @@ class ForwardConsumer {
     ptx::wgmma_fence();
     const OverRows<kBlockKeys> v{shared_.v[0].address(), v_at_.stage() * Shared::VTile::kBytes};
     if constexpr (Shared::kValueDim / 2 < Shared::Warps::kLaunchRegisters) {
-      multiply<T, kBlockKeys>(o_, p_, v, o_started_);
+      multiply<Value, kBlockKeys>(o_, p_, v, o_started_);
     } else {
-      multiply_in_halves<T, kBlockKeys>(o_, p_, v, o_started_);
+      multiply_in_halves<Value, kBlockKeys>(o_, p_, v, o_started_);
     }
     ptx::wgmma_commit();
   }
@@ -301,7 +302,7 @@ class ForwardConsumer {
   TileReader<typename Shared::Queue> tiles_;
   Cursor<Shared::kQStages> q_at_;
   Cursor<Shared::kStages> k_at_;
-  Cursor<Shared::kStages> v_at_;
+  Cursor<Shared::kValueStages> v_at_;
 
   int following_ = 0;
 

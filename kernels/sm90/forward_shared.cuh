@@ -11,11 +11,14 @@ namespace attnbench::kernels::sm90 {
 template <typename Variant>
 struct ForwardShared {
   using Params = ForwardParams;
+  template <typename T>
+  using Value = T;
   static constexpr int kHeadDim = Variant::kConfig.head_dim;
   static constexpr int kValueDim = Variant::kConfig.value_dim;
   static constexpr int kWarpgroups = Variant::kConfig.warpgroups;
   static constexpr int kBlockKeys = Variant::kConfig.block_keys;
   static constexpr int kStages = Variant::kConfig.stages;
+  static constexpr int kValueStages = kStages;
   static constexpr int kQStages = Variant::kConfig.q_stages;
   static constexpr int kStagedColumns = Variant::kConfig.staged_columns;
   static constexpr int kEarlyWeights = Variant::kConfig.early_weights;

@@ -8,8 +8,8 @@
 
 #include "plan/card.hpp"
 #include "serving/store.cuh"
-#include "sm90/cache_loader.cuh"
 #include "sm90/forward_consumer.cuh"
+#include "sm90/serving_producer.cuh"
 
 namespace attnbench::kernels::sm90 {
 
@@ -21,14 +21,19 @@ struct ServingShared {
   static constexpr int kWarpgroups = Variant::kConfig.warpgroups;
   static constexpr int kBlockKeys = Variant::kConfig.block_keys;
   static constexpr int kStages = Variant::kConfig.stages;
+  static constexpr int kValueStages = Variant::kConfig.value_stages;
   static constexpr int kQStages = Variant::kConfig.q_stages;
   static constexpr int kEarlyWeights = Variant::kConfig.early_weights;
   static constexpr bool kPingPong = Variant::kConfig.ping_pong;
   static constexpr bool kQuantised = Variant::kConfig.quantised;
-  static constexpr int kStagedColumns = 0;
+  static constexpr int kStagedColumns = Variant::kConfig.staged_columns;
   static constexpr bool kScoreOptions = true;
   static constexpr bool kSkips = false;
   static constexpr bool kDrops = false;
+
+  // Of V and the weights. e4m3 widens to f16 in a quarter of the instructions that bf16 takes.
+  template <typename T>
+  using Value = std::conditional_t<kQuantised, __half, T>;
 
   static constexpr int kFinishingWarps = kQuantised ? 4 : 1;
   using Warps = Roles<kWarpgroups, true, 1, kQuantised ? 2 : 1>;
@@ -39,12 +44,15 @@ struct ServingShared {
 
   QTile q[kWarpgroups][kQStages];
   KTile k[kStages];
-  VTile v[kStages];
+  VTile v[kValueStages];
+  [[no_unique_address]] Optional<(kStagedColumns > 0),
+                                 SharedTile<kWarpRows, larger(kStagedColumns, 1)>[4 * kWarpgroups]>
+      o;
   Queue queue;
 
   Ring<kQStages> q_ring[kWarpgroups];  // filled by TMA, released by each of the warpgroup's warps
   CacheRing<kStages> k_ring;           // released by every consumer warp
-  CacheRing<kStages> v_ring;
+  CacheRing<kValueStages> v_ring;
   uint64_t tile_ending;
 };
 
@@ -68,12 +76,46 @@ __device__ __forceinline__ void mask_query(const ServingParams& params, const se
               thread.lane);
 }
 
+// Sends a warp's rows through its staging tile, from which two lanes take each. That is a quarter of the
+// instructions of trading them between lanes.
+template <typename T, int kCount, int kColumns>
+__device__ __forceinline__ void store_through(const float (&o)[kCount],
+                                              SharedTile<kWarpRows, kColumns>& staging, T* row, int columns,
+                                              int lane) {
+#pragma unroll
+  for (int first = 0; first < 2 * kCount; first += kColumns) {
+    uint32_t pairs[kColumns / 4];
+#pragma unroll
+    for (int i = 0; i < kColumns / 4; ++i)
+      pairs[i] = round_pair<T>(o[first / 2 + 2 * i], o[first / 2 + 2 * i + 1]);
+    __syncwarp();
+    staging.write_rows(pairs, 0, lane);
+    __syncwarp();
+#pragma unroll
+    for (int even = 0; even < kColumns / 8; even += 2) {
+      const int chunk = even + lane % 2;
+      const uint4 eight =
+          *reinterpret_cast<const uint4*>(staging.bytes + chunk_offset(kWarpRows, lane / 2, chunk));
+      if (first + 8 * chunk < columns) __stwb(reinterpret_cast<uint4*>(row + first + 8 * chunk), eight);
+    }
+  }
+}
+
 template <typename T, typename Shared, int kCount>
-__device__ __forceinline__ void store_output(const ServingParams& params, Shared& /*shared*/,
+__device__ __forceinline__ void store_output(const ServingParams& params, Shared& shared,
                                              const serving::RequestTile& tile, ConsumerThread thread,
                                              float (&o)[kCount], const OnlineSoftmax& softmax) {
-  serving::store_rows<T, false>(params, tile, thread.warpgroup, kWarpRows * thread.warp, o, softmax,
-                                thread.lane);
+  const int first_row = kWarpRows * thread.warp;
+  if constexpr (Shared::kStagedColumns == 0) {
+    serving::store_rows<T, false>(params, tile, thread.warpgroup, first_row, o, softmax, thread.lane);
+  } else {
+    serving::store_rows<T, false>(params, tile, thread.warpgroup, first_row, o, softmax, thread.lane, [&] {
+      const TileRow row = params.schedule.tiler.row(tile, thread.warpgroup, first_row + thread.lane / 2);
+      store_through(o, shared.o[4 * thread.warpgroup + thread.warp],
+                    row_of<T>(params.out.o, tile.batch, row.head, row.token),
+                    row.exists ? params.out.value_dim : 0, thread.lane);
+    });
+  }
   __syncwarp();
 }
 
@@ -115,7 +157,7 @@ template <typename Shared>
 __device__ __forceinline__ void load_queries_and_values(const ServingParams& params, Shared& shared,
                                                         int lane) {
   Cursor<Shared::kQStages> q_at;
-  Cursor<Shared::kStages> at;
+  Cursor<Shared::kValueStages> at;
   for_each_tile(shared.queue, [&](const serving::RequestTile& tile) {
     load_queries(params, shared, tile, q_at);
     q_at.advance();
@@ -128,15 +170,17 @@ __device__ __forceinline__ void load_queries_and_values(const ServingParams& par
 
 template <typename T, typename Shared>
 __device__ __forceinline__ void finish_blocks(Shared& shared, int warp, int lane) {
-  Cursor<Shared::kStages> at;
+  using Value = typename Shared::template Value<T>;
+  constexpr int kWarps = Shared::kFinishingWarps;
+  Cursor<Shared::kStages> k_at;
+  Cursor<Shared::kValueStages> v_at;
   for_each_tile(shared.queue, [&](const serving::RequestTile& tile) {
     const int blocks = uniform(tile.blocks);
 #pragma unroll 1
-    for (int block = 0; block < blocks; ++block, at.advance()) {
-      shared.k[at.stage()].template finish<T, Shared::kFinishingWarps>(tile, block, false, shared.k_ring, at,
-                                                                       warp, lane);
-      shared.v[at.stage()].template finish<T, Shared::kFinishingWarps>(tile, block, true, shared.v_ring, at,
-                                                                       warp, lane);
+    for (int block = 0; block < blocks; ++block, k_at.advance(), v_at.advance()) {
+      shared.k[k_at.stage()].template finish<T, kWarps>(tile, block, false, shared.k_ring, k_at, warp, lane);
+      shared.v[v_at.stage()].template finish<Value, kWarps>(tile, block, true, shared.v_ring, v_at, warp,
+                                                            lane);
     }
   });
 }
@@ -145,9 +189,9 @@ template <typename Shared>
 __device__ __forceinline__ void set_up(const ServingParams& params, Shared& shared, int warp, int lane) {
   if (warp == 0) {
     shared.queue.init(lane);
-  } else if (warp == 1 && lane < 2) {
-    (lane == 0 ? shared.k_ring : shared.v_ring)
-        .init(params.box_keys == 0, Shared::kFinishingWarps, 4 * Shared::kWarpgroups);
+  } else if (warp == 1 && lane == 0) {
+    shared.k_ring.init(params.box_keys == 0, Shared::kFinishingWarps, 4 * Shared::kWarpgroups);
+    shared.v_ring.init(params.box_keys == 0, Shared::kFinishingWarps, 4 * Shared::kWarpgroups);
   } else if (warp == 2 && lane < Shared::kWarpgroups) {
     shared.q_ring[lane].init(1, 4);
   } else if (warp == 3 && lane == 0) {
@@ -169,14 +213,12 @@ __global__ void __launch_bounds__(ServingShared<Variant>::Warps::kThreads, 1)
   const int warp = uniform(threadIdx.x / kWarpThreads);
   const int lane = threadIdx.x % kWarpThreads;
   set_up(params, shared, warp, lane);
-  ptx::wait_for_prerequisite();  // the schedule
-  ptx::launch_dependents();
 
   constexpr int kFirstWideningWarp = 4 * (Shared::kWarpgroups + 1);
   if (warp < 4) {
     Shared::Warps::become_producer();
     if (warp == 0) {
-      draw_tiles<Shared::kWarpgroups>(params, shared);
+      draw_tiles<Shared::kWarpgroups, 1>(params, shared);
     } else if (warp == 1) {
       load_keys(params, shared, lane);
     } else if (warp == 2) {
@@ -188,6 +230,11 @@ __global__ void __launch_bounds__(ServingShared<Variant>::Warps::kThreads, 1)
     Shared::Warps::become_producer();
     finish_blocks<T>(shared, warp - kFirstWideningWarp, lane);
   } else {
+    read_ahead(params, threadIdx.x - kWarpgroupThreads, Shared::kWarpgroups * kWarpgroupThreads,
+               [&](ptx::Corner at) {
+                 Shared::KTile::prefetch(params.kv_map[kK], at);
+                 Shared::VTile::prefetch(params.kv_map[kV], at);
+               });
     Shared::Warps::become_consumer();
     ForwardConsumer<T, Shared>(params, shared, {warp / 4 - 1, warp % 4, lane}).run();
   }

@@ -15,7 +15,9 @@ struct ServingConfig {
   int warpgroups = 2;
   int block_keys;
   int stages;
+  int value_stages = stages;
   int q_stages = 1;
+  int staged_columns = 0;
   int early_weights = 0;
   bool ping_pong = true;
   bool quantised = false;  // K and V are in e4m3
@@ -24,10 +26,20 @@ struct ServingConfig {
   static constexpr unsigned kCompiledApart = kEveryPattern;
 };
 
+// The boxes that go to L2 before the first tile is known.
+struct ReadAhead {
+  int boxes;
+  Divisor a_request;
+  Divisor kv_heads;
+  Divisor places;  // in a request's keys, each with a box for every KV head
+  bool spread;
+};
+
 struct ServingParams : serving::Params {
   CUtensorMap q_map;
   CUtensorMap kv_map[2];  // by KeyTensor
   int box_keys;           // of those two; 0 if pages are too small for TMA, and are gathered instead
+  ReadAhead read_ahead;
 };
 
 }  // namespace attnbench::kernels::sm90

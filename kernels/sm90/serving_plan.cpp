@@ -1,4 +1,5 @@
 // Picks a Hopper kernel for a serving batch, MLA's among them, and launches it.
+#include <cstdlib>
 #include <numeric>
 
 #include "geometry/swizzle.hpp"
@@ -20,25 +21,43 @@ int choose_box_keys(const Problem& problem, int block_keys) {
   return box_keys >= kLeastBoxKeys ? box_keys : 0;
 }
 
+ReadAhead plan_read_ahead(const Problem& problem, int box_keys, int64_t channels) {
+  // What memory can bring while the schedule is made.
+  int64_t kBytes = 16 << 20;
+  if (const char* e = getenv("X_AHEAD")) kBytes = int64_t{atoi(e)} << 20;
+  if (box_keys == 0 || kBytes == 0) return {};
+  const int64_t boxes = kBytes / (box_keys * channels * element_bytes(problem.k.dtype));
+  const int64_t requests = requests_of(problem).count;
+  const int64_t places = std::max<int64_t>(boxes / (requests * problem.kv_heads), 1);
+  const int64_t a_request = places * problem.kv_heads;
+  return {static_cast<int>(std::min(boxes, requests * a_request)), Divisor(static_cast<int>(a_request)),
+          Divisor(static_cast<int>(problem.kv_heads)), Divisor(static_cast<int>(places)), !getenv("X_FRONT")};
+}
+
+// A cluster of CTAs is one to the schedule.
 template <typename Config>
-Plan plan_with(const CompiledKernel<Config>& kernel, int warpgroups, int block_keys, const Problem& problem,
-               const Card& card) {
+Plan plan_with(const CompiledKernel<Config>& kernel, int warpgroups, int cluster_ctas, int block_keys,
+               const Problem& problem, const Card& card) {
   constexpr bool kHasMaps = std::is_same_v<Config, ServingConfig>;  // of Q and V
   const int box_keys = choose_box_keys(problem, block_keys);
+  const int clusters = card.sms / cluster_ctas;
   WorkspaceLayout layout;
   const serving::Pass pass(problem, card,
                            {.groups = warpgroups,
-                            .group_rows = kWarpgroupRows,
+                            .group_rows = cluster_ctas * kWarpgroupRows,
                             .block_keys = block_keys,
                             .key_alignment = is_paged(problem) ? std::max(box_keys, 1) : 1,
-                            .ctas = card.sms,
+                            .ctas = clusters,
                             .values_are_keys = !kHasMaps},
                            layout);
-  Launch what = launch_of(kernel, problem.dtype, card.sms);
+  Launch what = launch_of(kernel, problem.dtype, clusters * cluster_ctas);
   what.dependent = true;
+  what.cluster_ctas = cluster_ctas;
   const auto launch_all = [=](std::byte* workspace, cudaStream_t stream) {
     ServingParams params{};
     params.box_keys = box_keys;
+    params.read_ahead =
+        plan_read_ahead(problem, box_keys, problem.head_dim + (kHasMaps ? problem.value_dim() : 0));
     if (box_keys != 0) params.kv_map[kK] = tensor_map(problem.k, box_keys);
     if constexpr (kHasMaps) {
       if (box_keys != 0) params.kv_map[kV] = tensor_map(problem.v, box_keys);
@@ -60,10 +79,17 @@ std::optional<Plan> plan_serving(const Problem& problem, const Card& card) {
            (problem.variant.empty() || kernel.name == problem.variant);
   };
   if (const auto* kernel = tightest_kernel<ServingConfig>(problem, card, usable))
-    return plan_with(*kernel, kernel->config.warpgroups, kernel->config.block_keys, problem, card);
-  const auto* kernel = problem.mla ? tightest_kernel<mla::DecodeConfig>(problem, card, usable) : nullptr;
+    return plan_with(*kernel, kernel->config.warpgroups, 1, kernel->config.block_keys, problem, card);
+  if (!problem.mla) return std::nullopt;
+  // Two CTAs that read the same keys apart are bound by L2.
+  const int64_t rows = ceil_div(problem.seq, std::max<int64_t>(problem.sequences, 1)) * problem.group();
+  const bool can_pair = choose_box_keys(problem, mla::kBlockKeys) != 0;
+  const auto* kernel = tightest_kernel<mla::DecodeConfig>(problem, card, [&](const auto& candidate) {
+    return usable(candidate) &&
+           (candidate.config.ctas == 1 || (can_pair && (rows > kWarpgroupRows || !problem.variant.empty())));
+  });
   if (kernel == nullptr) return std::nullopt;
-  return plan_with(*kernel, 1, mla::kBlockKeys, problem, card);
+  return plan_with(*kernel, 1, kernel->config.ctas, mla::kBlockKeys, problem, card);
 }
 
 }  // namespace attnbench::kernels::sm90
