@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 
+#include "results/precision.hpp"
 #include "spec/model.hpp"
 
 namespace attnbench {
@@ -38,12 +39,6 @@ std::string table_title(const Case& problem) {
 }
 
 }  // namespace
-
-std::string dtype_words(const Attention& attention) {
-  std::string words(to_string(attention.dtype));
-  if (attention.quantised_kv) words += fmt::format(" with K and V in {}", to_string(attention.kv_dtype()));
-  return words;
-}
 
 std::string axis_phrase(const Axis& axis, const Case& problem) {
   if (axis.get(problem) == AxisValue(true)) return std::string(axis.name);

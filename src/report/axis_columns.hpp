@@ -74,9 +74,6 @@ class CaseFields {
   std::vector<const Axis*> axes_;
 };
 
-// "bf16", or "bf16 with K and V in e4m3".
-std::string dtype_words(const Attention& attention);
-
 // "head_dim 64", or "sinks" for a switch that is on.
 std::string axis_phrase(const Axis& axis, const Case& problem);
 

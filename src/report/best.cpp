@@ -97,7 +97,8 @@ Section winners_table(const View& view, const Table& table, const Contest& conte
 std::string overall_note(const Contest& contest) {
   const SettingRecord& best = contest.records.front();
   const std::size_t cases = contest.placings.size();
-  std::string note = fmt::format("Best over all {} cases: {}. ", cases, best.impl);
+  std::string note =
+      fmt::format("Best over all {} cases{}: {}. ", cases, contest.precision.qualifier, best.impl);
   if (best.case_count < cases)
     note += fmt::format("No setting runs them all, and this one runs {}. ", best.case_count);
   if (best.win_count == best.case_count) return note + "It wins each one.";
@@ -150,6 +151,7 @@ Json contest_to_json(const View& view, const Contest& contest) {
                {"settings", contest.setting_count},
                {"overall", nullptr},
                {"cases", Json::array()}};
+  if (!contest.precision.kind.empty()) json["fp8"] = contest.precision.kind;
   if (!contest.records.empty()) {
     const SettingRecord& best = contest.records.front();
     json["overall"] = {{"impl", best.impl},
@@ -158,8 +160,8 @@ Json contest_to_json(const View& view, const Contest& contest) {
                        {"mean_loss", best.mean_loss - 1},
                        {"worst_loss", best.worst.loss - 1}};
   }
-  for (const Table& table : view.tables) {
-    for (const CaseView& c : table.cases) {
+  for (const Table* table : view.tables_in(contest.precision)) {
+    for (const CaseView& c : table->cases) {
       Json places = Json::array();
       for (const Honour& honour : honours_in(contest, c)) places.push_back(honour_to_json(honour));
       json["cases"].push_back({{"case", case_to_json(c.planned.problem)}, {"places", places}});
@@ -205,7 +207,8 @@ Document best_sections(const View& view) {
   const std::vector<Contest> contests = contests_in(view);
   Document document;
   for (const Contest& contest : contests) {
-    for (const Table& table : view.tables) document.push_back(winners_table(view, table, contest));
+    for (const Table* table : view.tables_in(contest.precision))
+      document.push_back(winners_table(view, *table, contest));
     if (contest.placings.size() > 1) document.push_back({.notes = {overall_note(contest)}});
   }
   document.push_back(best_legend(view, contests));

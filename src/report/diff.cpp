@@ -79,8 +79,8 @@ std::string comparison_details(const RowPair& pair) {
 }
 
 std::string mean_words(const Diff& diff, const MeanChange& mean) {
-  const std::string words =
-      fmt::format("the geometric mean of {} changed by {}", mean.impl, format_change(mean.ratio));
+  const std::string words = fmt::format("the geometric mean of {}{} changed by {}", mean.impl,
+                                        mean.precision.qualifier, format_change(mean.ratio));
   const std::string limit =
       fmt::format("the limit of {:g}%", 100 * diff.options.limits.max_mean_slowdown.value_or(0));
   if (mean.verdict == Verdict::kSame) return words;
@@ -140,11 +140,16 @@ std::string diff_json(const Diff& diff) {
                  {"max_mem_growth", limits.max_mem_growth},
                  {"max_mean_slowdown", or_null(limits.max_mean_slowdown)}}},
                {"notes", diff.notes}};
+  for (const Precision& precision : diff.precisions()) {
+    if (!precision.kind.empty())
+      head["fp8_geomean_ratios"][precision.kind] = or_null(diff.mean_change(precision));
+  }
   for (const MeanChange& mean : diff.means) {
     head["means"].push_back({{"impl", mean.impl},
                              {"ratio", mean.ratio},
                              {"verdict", verdict_name(mean.verdict)},
                              {"fails", mean.fails}});
+    if (!mean.precision.kind.empty()) head["means"].back()["fp8"] = mean.precision.kind;
   }
   if (diff.options.relative) {
     head["baseline"] = diff.baseline;
@@ -209,8 +214,9 @@ std::string diff_junit(const Diff& diff) {
   if (diff.new_is_incomplete)
     suite.add("attnbench", "complete", "failure", "incomplete", std::string(kIncompleteWords));
   for (const MeanChange& mean : diff.means) {
-    suite.add("attnbench." + mean.impl, "geometric mean", suite.element_for(mean.verdict, mean.fails, true),
-              verdict_name(mean.verdict), mean_words(diff, mean));
+    suite.add("attnbench." + mean.impl, "geometric mean" + mean.precision.qualifier,
+              suite.element_for(mean.verdict, mean.fails, true), verdict_name(mean.verdict),
+              mean_words(diff, mean));
   }
   for (const RowPair& pair : diff.rows) {
     suite.add("attnbench." + pair.row().impl, describe(pair.row().problem),
@@ -279,21 +285,29 @@ std::string method_caption(const Diff& diff) {
                                100 * limits.max_mem_growth);
 }
 
-Section comparison_table(const Diff& diff, std::size_t most_rows) {
+// It lists the rows of `precision` that are among the diff's worst `most_rows`.
+Section comparison_table(const Diff& diff, const Precision& precision, std::size_t most_rows) {
   std::vector<PlannedCase> cases;
-  for (const RowPair& pair : diff.rows) cases.push_back({pair.row().problem, pair.row().origin});
+  std::vector<const RowPair*> listed;
+  for (std::size_t i = 0; i < diff.rows.size(); ++i) {
+    const Row& row = diff.rows[i].row();
+    if (!precision.covers(row.problem)) continue;
+    cases.push_back({row.problem, row.origin});
+    if (i < most_rows) listed.push_back(&diff.rows[i]);
+  }
   const AxisColumns axes(cases);
-  Section section{
-      .title = diff.device, .captions = {axes.constants(), method_caption(diff)}, .columns = axes.columns()};
+  Section section{.title = diff.device + (precision.qualifier.empty() ? "" : ": rows" + precision.qualifier),
+                  .captions = {axes.constants(), method_caption(diff)},
+                  .columns = axes.columns()};
   append(section.columns, {{"impl", Align::kLeft}, {"old"}, {"new"}, {"change"}, {"95% interval"}});
   if (diff.options.relative) append(section.columns, {{"speed-up"}, {"baseline"}});
   section.columns.push_back({"verdict", Align::kLeft});
-  if (most_rows < cases.size()) {
-    section.captions.push_back(
-        fmt::format("The worst {} of {} rows. The other formats have them all.", most_rows, cases.size()));
+  if (listed.size() < cases.size()) {
+    section.captions.push_back(fmt::format("The worst {} of {} rows. The other formats have them all.",
+                                           listed.size(), cases.size()));
   }
-  for (std::size_t i = 0; i < std::min(most_rows, cases.size()); ++i) {
-    const RowPair& pair = diff.rows[i];
+  for (std::size_t i = 0; i < listed.size(); ++i) {
+    const RowPair& pair = *listed[i];
     Cells& cells = section.rows.emplace_back(axes.cells(cases[i]));
     cells.push_back({pair.row().impl});
     append(cells, comparison_cells(diff, pair));
@@ -302,6 +316,15 @@ Section comparison_table(const Diff& diff, std::size_t most_rows) {
     }
   }
   return section;
+}
+
+Document comparison_tables(const Diff& diff, std::size_t most_rows) {
+  Document document;
+  for (const Precision& precision : diff.precisions()) {
+    Section section = comparison_table(diff, precision, most_rows);
+    if (!section.rows.empty()) document.push_back(std::move(section));
+  }
+  return document;
 }
 
 std::string counts_line(const Diff& diff) {
@@ -317,8 +340,11 @@ std::string counts_line(const Diff& diff) {
 
 Section totals_section(const Diff& diff) {
   Section section{.title = diff_headline(diff)};
-  if (const auto mean = diff.mean_change())
-    section.notes.push_back("Geometric mean change: " + format_change(*mean));
+  for (const Precision& precision : diff.precisions()) {
+    if (const auto mean = diff.mean_change(precision))
+      section.notes.push_back(
+          fmt::format("Geometric mean change{}: {}", precision.qualifier, format_change(*mean)));
+  }
   if (const auto mean = diff.mean_baseline_change()) {
     section.notes.push_back(
         fmt::format("The baseline's own change ({}): {}", diff.baseline, format_change(*mean)));
@@ -347,7 +373,8 @@ void abridge(std::vector<std::string>& lines, std::size_t most_lines) {
 // The verdict comes first, where the eye lands on a page.
 std::string diff_markdown(const Diff& diff) {
   for (std::size_t most = kMostMarkdownRows;; most /= 2) {
-    Document document = {totals_section(diff), comparison_table(diff, most)};
+    Document document = {totals_section(diff)};
+    append(document, comparison_tables(diff, most));
     for (Section& section : document) {
       section.title = shortened(section.title, kLongestMarkdownText);
       abridge(section.captions, section.captions.size());
@@ -368,7 +395,8 @@ std::string diff_headline(const Diff& diff) {
   std::string causes = tally(diff, counts);
   for (const MeanChange& mean : diff.means) {
     if (counts(mean))
-      extend_phrase(causes, fmt::format("the mean of {} is {}", mean.impl, format_change(mean.ratio)));
+      extend_phrase(causes, fmt::format("the mean of {}{} is {}", mean.impl, mean.precision.qualifier,
+                                        format_change(mean.ratio)));
   }
   if (diff.new_is_incomplete) extend_phrase(causes, std::string(kIncompleteWords));
   if (result == GateResult::kPass) return causes.empty() ? "PASS" : "PASS under --allow-unclear: " + causes;
@@ -379,7 +407,9 @@ std::string render_diff(const Diff& diff, Format format, const Terminal& termina
   if (format == Format::kJson) return diff_json(diff);
   if (format == Format::kJunit) return diff_junit(diff);
   if (format == Format::kMarkdown) return diff_markdown(diff);
-  return write_document({comparison_table(diff, diff.rows.size()), totals_section(diff)}, format, terminal);
+  Document document = comparison_tables(diff, diff.rows.size());
+  document.push_back(totals_section(diff));
+  return write_document(document, format, terminal);
 }
 
 }  // namespace attnbench

@@ -147,8 +147,7 @@ std::optional<Chart> roofline_chart(const Panel& panel, const Quantity& quantity
   });
   if (plot.traces.empty()) return std::nullopt;
   for (Trace& trace : plot.traces) trace.is_joined = false;
-  const auto roof =
-      roof_for(panel.view.file->environment.ceilings, panel.table.cases.front().planned.problem.dtype);
+  const auto roof = roof_for(panel.view.file->environment.ceilings, panel.table.first_case().dtype);
   if (roof) intensities.insert(intensities.end(), {roof->ridge() / 2, roof->ridge() * 2});
   plot.x = decade_scale(intensities);
   std::vector<double> values = y_values(plot);

@@ -232,11 +232,7 @@ std::optional<Section> model_time_table(const View& view, const PrecisionGroup& 
 }  // namespace
 
 Document model_time_tables(const View& view) {
-  Document document;
-  for (const PrecisionGroup& group : precision_groups(view)) {
-    if (auto section = model_time_table(view, group)) document.push_back(std::move(*section));
-  }
-  return document;
+  return section_for_each_precision(view, model_time_table);
 }
 
 std::optional<Section> model_plan_table(std::span<const PlannedCase> cases) {

@@ -121,7 +121,7 @@ std::string overview(const View& view, const std::string& title, bool with_best)
   }
   for (const Section& models : model_time_tables(view)) html += write_html(models);
   for (const Section& means : mean_speedup_tables(view)) html += write_html(means);
-  if (const auto findings = findings_table(view)) html += folded_beyond(kMostOpenSummaryRows, *findings);
+  for (const Section& findings : findings_tables(view)) html += folded_beyond(kMostOpenSummaryRows, findings);
   for (const Section& section : worst_case_sections(view)) html += write_html(section);
   return html;
 }

@@ -98,7 +98,7 @@ template <class Make>
 void ChartMaker::add_charts(std::vector<Chart>& charts, const Table& table, std::span<const Series> series,
                             Make make) {
   for (const ChartKind kind : kinds_) {
-    if (kind == ChartKind::kSamples && table.cases.front().planned.problem.scope != Scope::kLayer) continue;
+    if (kind == ChartKind::kSamples && table.first_case().scope != Scope::kLayer) continue;
     const bool has_other_rate = std::ranges::count(kinds_, ChartKind::kTflops) > 0;
     if (kind == ChartKind::kGbps && has_other_rate && !is_mostly_memory_bound(*view_, series)) continue;
     if (!has_room()) return;

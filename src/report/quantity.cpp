@@ -62,8 +62,7 @@ std::string Quantity::tooltip(const Reading* reading) const {
 
 Quantity quantity_of(ChartKind kind, const View& view, const Table& table) {
   const ResultFile& file = *view.file;
-  const Roof roof =
-      roof_for(file.environment.ceilings, table.cases.front().planned.problem.dtype).value_or(Roof{});
+  const Roof roof = roof_for(file.environment.ceilings, table.first_case().dtype).value_or(Roof{});
   const auto capacity =
       static_cast<double>(file.settings.mem_limit_bytes.value_or(file.environment.memory_bytes));
   switch (kind) {

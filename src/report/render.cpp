@@ -139,7 +139,7 @@ Document explanation(const View& view) {
   Document document;
   for (const Table& table : view.tables) document.push_back(io_table(view, table));
   if (!document.empty()) document.back().notes.push_back(io_model_note());
-  if (auto findings = findings_table(view)) document.push_back(std::move(*findings));
+  append(document, findings_tables(view));
   return document;
 }
 

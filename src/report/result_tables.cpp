@@ -101,7 +101,7 @@ std::vector<const CaseView*> memory_bound_cases(const View& view, const Table& t
 }
 
 Figures figures_for(const View& view, const Table& table) {
-  if (table.cases.front().planned.problem.scope == Scope::kLayer) return Figures::kSamples;
+  if (table.first_case().scope == Scope::kLayer) return Figures::kSamples;
   const auto any = [&](auto holds) {
     return std::ranges::any_of(table.cases, [&](const CaseView& c) { return holds(c.planned.problem); });
   };
@@ -110,8 +110,7 @@ Figures figures_for(const View& view, const Table& table) {
   if (!has_mla && memory_bound_cases(view, table).size() == table.cases.size()) return Figures::kBandwidth;
   const bool serves =
       has_mla || any([](const Case& problem) { return has_requests(problem) || is_paged(problem); });
-  const bool has_roof =
-      roof_for(view.file->environment.ceilings, table.cases.front().planned.problem.dtype).has_value();
+  const bool has_roof = roof_for(view.file->environment.ceilings, table.first_case().dtype).has_value();
   return serves && has_roof ? Figures::kBothRates : Figures::kFlops;
 }
 

@@ -71,9 +71,8 @@ struct TraitSpread {
 
 TableSeries split_into_series(const Table& table) {
   const auto varies = [&](std::int64_t Case::*axis) {
-    return std::ranges::any_of(table.cases, [&](const CaseView& c) {
-      return c.planned.problem.*axis != table.cases.front().planned.problem.*axis;
-    });
+    return std::ranges::any_of(
+        table.cases, [&](const CaseView& c) { return c.planned.problem.*axis != table.first_case().*axis; });
   };
   TableSeries all{.along_keys = !varies(&Case::seq) && varies(&Case::seq_kv)};
   const auto length_of = [&](const CaseView* c) { return all.length_of(*c); };

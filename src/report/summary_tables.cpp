@@ -214,6 +214,31 @@ std::optional<Section> mean_speedup_table(const View& view, const PrecisionGroup
   return section;
 }
 
+std::optional<Section> findings_table(const View& view, const PrecisionGroup& group) {
+  Section section{.title = "Summary" + group.qualifier,
+                  .captions = {fmt::format(
+                      "A win is a speed-up whose whole spread is above 1, or a time where {} is out of "
+                      "memory.",
+                      view.baseline)},
+                  .columns = {{"cases", Align::kLeft},
+                              {"impl", Align::kLeft},
+                              {"wins from", Align::kLeft},
+                              {"best speed-up"},
+                              {"first OOM of " + view.baseline, Align::kLeft}}};
+  for (const Table* table : group.tables) {
+    const TableSeries all = split_into_series(*table);
+    const Labels labels = tell_apart(all.series);
+    for (std::size_t i = 0; i < all.series.size(); ++i) {
+      const std::string& own = labels.own[i];
+      add_series_rows(section, view, own.empty() ? table->title : table->title + "; " + own, all,
+                      all.series[i]);
+    }
+  }
+  note_left_out_settings(section, view);
+  if (section.rows.empty()) return std::nullopt;
+  return section;
+}
+
 }  // namespace
 
 std::optional<std::string> mean_speedup_note(const View& view, const Table& table) {
@@ -228,12 +253,16 @@ std::optional<std::string> mean_speedup_note(const View& view, const Table& tabl
   return "Geometric mean speed-up: " + phrase;
 }
 
-Document mean_speedup_tables(const View& view) {
+Document section_for_each_precision(const View& view, SectionMaker make_section) {
   Document document;
   for (const PrecisionGroup& group : precision_groups(view)) {
-    if (auto section = mean_speedup_table(view, group)) document.push_back(std::move(*section));
+    if (auto section = make_section(view, group)) document.push_back(std::move(*section));
   }
   return document;
+}
+
+Document mean_speedup_tables(const View& view) {
+  return section_for_each_precision(view, mean_speedup_table);
 }
 
 std::vector<std::string> failure_notes(const View& view) {
@@ -291,29 +320,8 @@ Document worst_case_sections(const View& view) {
   return document;
 }
 
-std::optional<Section> findings_table(const View& view) {
-  Section section{.title = "Summary",
-                  .captions = {fmt::format(
-                      "A win is a speed-up whose whole spread is above 1, or a time where {} is out of "
-                      "memory.",
-                      view.baseline)},
-                  .columns = {{"cases", Align::kLeft},
-                              {"impl", Align::kLeft},
-                              {"wins from", Align::kLeft},
-                              {"best speed-up"},
-                              {"first OOM of " + view.baseline, Align::kLeft}}};
-  for (const Table& table : view.tables) {
-    const TableSeries all = split_into_series(table);
-    const Labels labels = tell_apart(all.series);
-    for (std::size_t i = 0; i < all.series.size(); ++i) {
-      const std::string& own = labels.own[i];
-      add_series_rows(section, view, own.empty() ? table.title : table.title + "; " + own, all,
-                      all.series[i]);
-    }
-  }
-  note_left_out_settings(section, view);
-  if (section.rows.empty()) return std::nullopt;
-  return section;
+Document findings_tables(const View& view) {
+  return section_for_each_precision(view, findings_table);
 }
 
 std::optional<Section> breakdown_table(const Table& table) {
@@ -331,7 +339,7 @@ std::optional<Section> breakdown_table(const Table& table) {
 
 Section io_table(const View& view, const Table& table) {
   const AxisColumns axes(table.planned_cases());
-  const auto roof = roof_for(view.file->environment.ceilings, table.cases.front().planned.problem.dtype);
+  const auto roof = roof_for(view.file->environment.ceilings, table.first_case().dtype);
   Section section{
       .title = "IO model: " + table.title,
       .captions = {roof ? "Measured ceilings: " + describe(*roof)

@@ -30,13 +30,16 @@ std::vector<std::string> remarks_on(const Reading& reading);
 // "ok", "OOM", "n/s" or a failure's name.
 Cell status_cell(const Outcome& outcome);
 
+// What sums up several tables has a section for each kind of FP8, and one for the other dtypes.
+using SectionMaker = std::optional<Section> (*)(const View&, const PrecisionGroup&);
+Document section_for_each_precision(const View& view, SectionMaker make_section);
+
 // Each implementation's geometric mean over the cases where it and the baseline have a time.
 // One line for a table, or nothing if it has no speed-up.
 std::optional<std::string> mean_speedup_note(const View& view, const Table& table);
 
 // A table for the whole view, with each implementation's lowest and highest, the cases that its mean lacks,
-// and a mean over the cases that all share. Nothing for a single case. Each kind of FP8 has a table of its
-// own.
+// and a mean over the cases that all share. Nothing for a single case.
 Document mean_speedup_tables(const View& view);
 
 // A line for each implementation that was wrong, crashed or timed out, up to a few.
@@ -56,7 +59,7 @@ std::string io_model_note();
 
 // For each series and implementation: the length from which it beats the baseline, and the baseline's first
 // OOM. Nothing if the view holds only the baseline and that never ran out of memory.
-std::optional<Section> findings_table(const View& view);
+Document findings_tables(const View& view);
 
 // A table's times with their mean speed-ups, the GB/s of its cases that are bound by memory, then its stages
 // if they were timed.

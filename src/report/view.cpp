@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <functional>
 #include <map>
 
 #include "report/axis_columns.hpp"
@@ -90,17 +91,18 @@ std::vector<const Reading*> View::readings() const {
   return all;
 }
 
+std::vector<const Table*> View::tables_in(const Precision& precision) const {
+  std::vector<const Table*> own;
+  for (const Table& table : tables) {
+    if (precision.covers(table.first_case())) own.push_back(&table);
+  }
+  return own;
+}
+
 std::vector<PrecisionGroup> precision_groups(const View& view) {
-  const auto case_of = [](const Table& table) -> const Case& { return table.cases.front().planned.problem; };
-  const bool has_fp8 =
-      std::ranges::any_of(view.tables, [&](const Table& table) { return is_quantised(case_of(table)); });
-  const std::string otherwise = has_fp8 ? " without FP8" : "";
-  OrderedMap<std::string, std::vector<const Table*>> by_qualifier;
-  for (const Table& table : view.tables)
-    by_qualifier[is_quantised(case_of(table)) ? " in " + dtype_words(case_of(table)) : otherwise].push_back(
-        &table);
   std::vector<PrecisionGroup> groups;
-  for (const auto& [qualifier, tables] : by_qualifier) groups.push_back({qualifier, tables});
+  for (const Precision& precision : precisions_in(view.tables, std::mem_fn(&Table::first_case)))
+    groups.push_back({precision, view.tables_in(precision)});
   return groups;
 }
 

@@ -8,6 +8,7 @@
 #include <string_view>
 #include <vector>
 
+#include "results/precision.hpp"
 #include "results/result_file.hpp"
 #include "results/statistics.hpp"
 #include "spec/filter.hpp"
@@ -49,6 +50,7 @@ struct Table {
   std::string title;
   std::vector<CaseView> cases{};
 
+  [[nodiscard]] const Case& first_case() const { return cases.front().planned.problem; }
   [[nodiscard]] std::vector<PlannedCase> planned_cases() const;
 };
 
@@ -62,11 +64,10 @@ struct View {
   std::set<std::string_view> summarised{};
 
   [[nodiscard]] std::vector<const Reading*> readings() const;
+  [[nodiscard]] std::vector<const Table*> tables_in(const Precision& precision) const;
 };
 
-// FP8 shares no summary with another dtype, and its two kinds share none with each other.
-struct PrecisionGroup {
-  std::string qualifier;  // " in e4m3" or " without FP8"; empty if the view has no FP8
+struct PrecisionGroup : Precision {
   std::vector<const Table*> tables;
 };
 

@@ -1,6 +1,7 @@
 #include "results/best.hpp"
 
 #include <algorithm>
+#include <iterator>
 #include <set>
 #include <string_view>
 #include <tuple>
@@ -81,28 +82,41 @@ std::vector<SettingRecord> records_of(const Contest& contest) {
   return records;
 }
 
-Contest hold_contest(std::string_view name, std::span<const Row* const> rows, bool with_retimed) {
+Contest hold_contest(std::string_view name, const Precision& precision, std::span<const Row* const> rows,
+                     bool with_retimed) {
   std::set<std::string_view> impls;
   std::map<Case, RowList> timed_rows;
   for (const Row* row : rows) {
     impls.insert(row->impl);
     if (row->timed() != nullptr) timed_rows[row->problem].push_back(row);
   }
-  Contest contest{std::string(name), impls.size()};
+  Contest contest{std::string(name), impls.size(), precision};
   for (const auto& [problem, own] : timed_rows) contest.placings[problem] = place(own, with_retimed);
   contest.records = records_of(contest);
   return contest;
 }
 
-std::vector<Contest> contests_among(std::span<const Row* const> rows, bool with_retimed) {
+std::vector<Contest> contests_in(const Precision& precision, const RowList& rows, bool with_retimed) {
   std::map<std::string_view, RowList> rows_by_kernel;
   for (const Row* row : rows) rows_by_kernel[kernel_of(row->impl)].push_back(row);
   std::vector<Contest> contests;
   for (const auto& [kernel, own] : rows_by_kernel) {
     if (std::ranges::count(own, own.front()->impl, &Row::impl) < std::ssize(own))
-      contests.push_back(hold_contest(kernel, own, with_retimed));
+      contests.push_back(hold_contest(kernel, precision, own, with_retimed));
   }
-  if (contests.empty()) contests.push_back(hold_contest("", rows, with_retimed));
+  if (contests.empty()) contests.push_back(hold_contest("", precision, rows, with_retimed));
+  return contests;
+}
+
+std::vector<Contest> contests_among(std::span<const Row* const> rows, bool with_retimed) {
+  std::vector<Contest> contests;
+  for (const Precision& precision :
+       precisions_in(rows, [](const Row* row) -> const Case& { return row->problem; })) {
+    RowList own;
+    std::ranges::copy_if(rows, std::back_inserter(own),
+                         [&](const Row* row) { return precision.covers(row->problem); });
+    std::ranges::move(contests_in(precision, own, with_retimed), std::back_inserter(contests));
+  }
   return contests;
 }
 

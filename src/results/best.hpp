@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "results/precision.hpp"
 #include "results/row.hpp"
 
 namespace attnbench {
@@ -29,10 +30,11 @@ struct SettingRecord {
 };
 
 // Among the combinations of one plug-in, or `fused` and its variants. Where there are neither, among all the
-// implementations.
+// implementations. Each precision has contests of its own.
 struct Contest {
   std::string name;  // the plug-in's, or "fused"; empty among all
   std::size_t setting_count = 0;
+  Precision precision{};
   std::map<Case, std::vector<Placing>> placings{};  // the winner first; a case without any time is left out
   std::vector<SettingRecord> records{};             // those with the most cases first, then by mean loss
 };

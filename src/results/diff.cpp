@@ -142,7 +142,8 @@ void doubt_ungated_rows(Diff& diff) {
 
 // A shift of `min_delta` in one short row would swamp a tight limit, so a row that it moves by more than the
 // limit counts for less, by the square of that ratio.
-MeanChange judge_mean(const std::string& impl, std::span<const RowPair* const> pairs, double max_slowdown) {
+MeanChange judge_mean(const std::string& impl, const Precision& precision,
+                      std::span<const RowPair* const> pairs, double max_slowdown) {
   double weights = 0;
   double log_sum = 0;
   double min_delta_sum = 0;
@@ -157,20 +158,23 @@ MeanChange judge_mean(const std::string& impl, std::span<const RowPair* const> p
         variance && log_error ? std::optional(*variance + std::pow(weight * *log_error, 2)) : std::nullopt;
   }
   const double ratio = std::exp(log_sum / weights);
-  if (!exceeds(ratio, 1 + std::max(max_slowdown, min_delta_sum / weights))) return {impl, ratio};
+  if (!exceeds(ratio, 1 + std::max(max_slowdown, min_delta_sum / weights))) return {impl, precision, ratio};
   const bool is_clear =
       variance && Estimate{ratio, std::sqrt(*variance) / weights}.interval95().value().low > 1;
-  return {impl, ratio, is_clear ? Verdict::kSlower : Verdict::kUnclear};
+  return {impl, precision, ratio, is_clear ? Verdict::kSlower : Verdict::kUnclear};
 }
 
-std::vector<MeanChange> judge_means(const std::vector<RowPair>& rows, double max_slowdown) {
-  std::map<std::string, std::vector<const RowPair*>> pairs_by_impl;
-  for (const RowPair& pair : rows) {
-    if (pair.is_compared && !pair.is_confounded) pairs_by_impl[pair.row().impl].push_back(&pair);
-  }
+std::vector<MeanChange> judge_means(const Diff& diff, double max_slowdown) {
   std::vector<MeanChange> means;
-  means.reserve(pairs_by_impl.size());
-  for (const auto& [impl, pairs] : pairs_by_impl) means.push_back(judge_mean(impl, pairs, max_slowdown));
+  for (const Precision& precision : diff.precisions()) {
+    std::map<std::string, std::vector<const RowPair*>> pairs_by_impl;
+    for (const RowPair& pair : diff.rows) {
+      if (pair.is_compared && !pair.is_confounded && precision.covers(pair.row().problem))
+        pairs_by_impl[pair.row().impl].push_back(&pair);
+    }
+    for (const auto& [impl, pairs] : pairs_by_impl)
+      means.push_back(judge_mean(impl, precision, pairs, max_slowdown));
+  }
   return means;
 }
 
@@ -196,12 +200,7 @@ void require_something_judged(const Diff& diff) {
   }
 }
 
-template <class Value>
-std::optional<double> mean_of_compared(const std::vector<RowPair>& rows, Value value_of) {
-  std::vector<double> values;
-  for (const RowPair& pair : rows) {
-    if (pair.is_compared) values.push_back(value_of(pair));
-  }
+std::optional<double> mean_if_any(const std::vector<double>& values) {
   return values.empty() ? std::nullopt : std::optional(geometric_mean(values));
 }
 
@@ -225,13 +224,25 @@ GateResult Diff::result() const {
   return unclear_count() > 0 && !options.allow_unclear ? GateResult::kUnclear : GateResult::kPass;
 }
 
-std::optional<double> Diff::mean_change() const {
-  return mean_of_compared(rows, [](const RowPair& pair) { return pair.change.value().value; });
+std::vector<Precision> Diff::precisions() const {
+  return precisions_in(rows, [](const RowPair& pair) -> const Case& { return pair.row().problem; });
+}
+
+std::optional<double> Diff::mean_change(const Precision& precision) const {
+  std::vector<double> changes;
+  for (const RowPair& pair : rows) {
+    if (pair.is_compared && precision.covers(pair.row().problem))
+      changes.push_back(pair.change.value().value);
+  }
+  return mean_if_any(changes);
 }
 
 std::optional<double> Diff::mean_baseline_change() const {
-  if (!options.relative) return std::nullopt;
-  return mean_of_compared(rows, [](const RowPair& pair) { return pair.relative.value().baseline_change; });
+  std::vector<double> changes;
+  for (const RowPair& pair : rows) {
+    if (pair.is_compared && pair.relative) changes.push_back(pair.relative->baseline_change);
+  }
+  return mean_if_any(changes);
 }
 
 Diff diff_results(const ResultFile& old_file, const ResultFile& new_file, const DiffOptions& options) {
@@ -253,7 +264,7 @@ Diff diff_results(const ResultFile& old_file, const ResultFile& new_file, const 
     if (pair.new_row != nullptr) pair.warning = ceiling_warning(*pair.new_row, new_file.environment);
   }
   doubt_ungated_rows(diff);
-  if (const auto limit = options.limits.max_mean_slowdown) diff.means = judge_means(diff.rows, *limit);
+  if (const auto limit = options.limits.max_mean_slowdown) diff.means = judge_means(diff, *limit);
   for (RowPair& pair : diff.rows) pair.fails = fails(pair.verdict, options);
   for (MeanChange& mean : diff.means) mean.fails = fails(mean.verdict, options);
   std::ranges::stable_sort(diff.rows, {}, rank);

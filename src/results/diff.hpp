@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "results/precision.hpp"
 #include "results/result_file.hpp"
 #include "results/verdict.hpp"
 #include "spec/filter.hpp"
@@ -55,9 +56,10 @@ struct RowPair {
   [[nodiscard]] const Row& row() const { return new_row != nullptr ? *new_row : *old_row; }
 };
 
-// One implementation's change over all of its compared rows, for `max_mean_slowdown`.
+// One implementation's change over its compared rows of one precision, for `max_mean_slowdown`.
 struct MeanChange {
   std::string impl;
+  Precision precision;
   double ratio = 1;
   Verdict verdict = Verdict::kSame;  // or kSlower or kUnclear
   bool fails = false;
@@ -82,8 +84,10 @@ struct Diff {
   [[nodiscard]] std::size_t unclear_count() const;  // likewise
   [[nodiscard]] GateResult result() const;
 
-  // Geometric means over the compared rows.
-  [[nodiscard]] std::optional<double> mean_change() const;
+  [[nodiscard]] std::vector<Precision> precisions() const;
+
+  // Geometric means over the compared rows. The baseline's stands for the card, so it is over them all.
+  [[nodiscard]] std::optional<double> mean_change(const Precision& precision = {}) const;
   [[nodiscard]] std::optional<double> mean_baseline_change() const;
 };
 

@@ -2,6 +2,7 @@
 
 import csv
 import json
+import re
 
 import pytest
 from program import QUICK, as_json, attnbench
@@ -11,6 +12,7 @@ GROUPED = "--heads 32 --kv-heads 8 --head-dim 128"
 MLA = "--heads 16 --kv-heads 1 --head-dim 576 --v-head-dim 512 --mla true"
 HOPPER = {**CARD, "ceilings": {"gemm_tflops": {"bf16": 800, "e4m3": 1600}, "copy_gbps": 3200}}
 FP8_CACHE = {"dtype": "bf16", "kv_dtype": "e4m3"}
+QUALIFIERS = ["without FP8", "in e4m3", "in bf16 with K and V in e4m3"]
 
 
 def lines(path):
@@ -92,6 +94,66 @@ def test_fp8_shares_no_table_and_no_mean(tmp_path):
         title = "Speed-up over naive, all tables " + ("without FP8" if words == "bf16" else f"in {words}")
         first = next(line for line in text[text.index(title) :] if line.startswith("fused"))
         assert first == f"fused {mean}.000x {mean}.000x {mean}.000x 2"
+
+
+def precision_rows(impl, *times):
+    """Two lengths each in bf16, in e4m3, and with a cache in e4m3."""
+    cases = [{"dtype": "bf16"}, {"dtype": "e4m3"}, FP8_CACHE]
+    return [
+        timed(ms, impl, seq, case=case) for case, ms in zip(cases, times, strict=True) for seq in (4096, 8192)
+    ]
+
+
+@pytest.mark.parametrize("form", ["table", "md", "html"])
+def test_fp8_has_summaries_of_its_own(tmp_path, form):
+    path = save(tmp_path / "r.json", *precision_rows("naive", 2, 4, 8), *precision_rows("fused", 1, 1, 1))
+    _, *summaries = attnbench(f"report --format {form}", path).stdout.split("Summary")
+    for summary, qualifier, speedup in zip(summaries, QUALIFIERS, ["2.00x", "4.00x", "8.00x"], strict=True):
+        assert summary.startswith(f" {qualifier}")
+        assert re.findall(r"\d\.\d\dx", summary.split("</table>")[0]) == [speedup]
+
+
+def test_the_best_overall_is_chosen_for_each_precision(tmp_path):
+    rows = [*precision_rows("fused", 1, 2, 1), *precision_rows("fused:sm80", 2, 1, 2)]
+    path = save(tmp_path / "r.json", *rows)
+    text = attnbench("report --best", path).stdout
+    assert [line for line in text.splitlines() if line.startswith("Best over")] == [
+        f"Best over all 2 cases {qualifier}: {impl}. It wins each one."
+        for qualifier, impl in zip(QUALIFIERS, ["fused", "fused:sm80", "fused"], strict=True)
+    ]
+    assert text.count("Best of 2 settings") == 3 and "none has a time" not in text
+    contests = as_json("report --best", path)["best"]
+    assert [(one.get("fp8"), one["overall"]["impl"], len(one["cases"])) for one in contests] == [
+        (None, "fused", 2),
+        ("e4m3", "fused:sm80", 2),
+        ("bf16 with K and V in e4m3", "fused", 2),
+    ]
+    records = csv.DictReader(attnbench("report --best --format csv", path).stdout.splitlines())
+    assert {(one["place"], one["best_overall"]) for one in records} == {
+        ("winner", "true"),
+        ("runner-up", "false"),
+    }
+
+
+def test_a_gain_in_fp8_hides_no_loss_in_a_diff(tmp_path):
+    save(tmp_path / "old.json", *precision_rows("fused", 1, 1, 1))
+    save(tmp_path / "new.json", *precision_rows("fused", 1.02, 0.8, 0.5))
+    words, options = "diff old.json new.json --max-mean-slowdown 1%", {"cwd": tmp_path, "status": 1}
+    for form in "table", "md":
+        text = attnbench(f"{words} --format {form}", **options).stdout
+        assert "FAIL: the mean of fused without FP8 is +2.0%" in text
+        _, *tables = text.split("Test card: rows ")
+        for table, qualifier, change in zip(tables, QUALIFIERS, ["+2.0%", "-20.0%", "-50.0%"], strict=True):
+            assert (
+                table.startswith(qualifier) and len(re.findall(r"same|faster", table.split("FAIL")[0])) == 2
+            )
+            assert f"Geometric mean change {qualifier}: {change}" in text
+    junit = attnbench(f"{words} --format junit", **options).stdout
+    assert re.findall(r'name="geometric mean ([^"]*)"', junit) == QUALIFIERS
+    diff = as_json(words, **options)
+    assert diff["geomean_ratio"] == pytest.approx(1.02)
+    assert diff["fp8_geomean_ratios"] == pytest.approx({"e4m3": 0.8, "bf16 with K and V in e4m3": 0.5})
+    assert [(mean.get("fp8"), mean["fails"]) for mean in diff["means"][:2]] == [(None, True), ("e4m3", False)]
 
 
 def test_a_models_pass_in_fp8_has_a_table_of_its_own(tmp_path):
