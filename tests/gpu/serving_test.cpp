@@ -71,6 +71,15 @@ class Serving : public GpuTest {
   }
 };
 
+// Under compute-sanitizer, `check --small` stands in for these.
+class ServingSweep : public Serving {
+ protected:
+  void SetUp() override {
+    if (!sanitizer().empty()) GTEST_SKIP() << "too many cases for compute-sanitizer";
+    Serving::SetUp();
+  }
+};
+
 // With Q = 0 and V[j] = j + 1, a row of O is the mean of the key numbers that it sees.
 TEST_F(Serving, TheKernelsAndTheReferenceGiveKnownMeans) {
   const Attention shape{.heads = 1, .kv_heads = 1, .causal = true, .page_size = 2};
@@ -96,12 +105,12 @@ TEST_F(Serving, TheKernelsAndTheReferenceGiveKnownMeans) {
   });
 }
 
-TEST_F(Serving, APageMayHaveAnySize) {
+TEST_F(ServingSweep, APageMayHaveAnySize) {
   for (const int64_t page_size : {1, 7, 16, 48, 256, 8192})
     expect_right(with(kPaged, &Attention::page_size, page_size), kMixed);
 }
 
-TEST_F(Serving, EveryDtypeHeadSizeAndGrouping) {
+TEST_F(ServingSweep, EveryDtypeHeadSizeAndGrouping) {
   for (const Dtype dtype : {Dtype::kF16, Dtype::kF32, Dtype::kTf32})
     expect_right(with(kPaged, &Attention::dtype, dtype), kMixed);
   for (const int64_t head_dim : {40, 64, 256})
@@ -110,7 +119,7 @@ TEST_F(Serving, EveryDtypeHeadSizeAndGrouping) {
   expect_right(with(with(kPaged, &Attention::head_dim, 192), &Attention::v_head_dim, 128), kMixed);
 }
 
-TEST_F(Serving, TheOptionsOfModels) {
+TEST_F(ServingSweep, TheOptionsOfModels) {
   expect_right(with(kPaged, &Attention::causal, false), kMixed);
   expect_right(with(kPaged, &Attention::causal_align, CausalAlign::kTopLeft), kMixed);
   expect_right(with(with(kPaged, &Attention::window, 100), &Attention::sinks, true), kMixed);
@@ -130,7 +139,7 @@ TEST_F(Serving, TheCachesMayHaveAnyStrides) {
   }
 }
 
-TEST_F(Serving, MlaReadsVFromK) {
+TEST_F(ServingSweep, MlaReadsVFromK) {
   for (const int64_t page_size : {0, 1, 16, 64}) {
     const Attention shape = with(kMla, &Attention::page_size, page_size);
     expect_right(shape, kDecodes);
@@ -190,7 +199,7 @@ TEST_F(Serving, ACacheMayExceed4GiB) {
 }
 
 // Every sequence and KV head has scales of its own.
-TEST_F(Serving, AnFp8CacheUnder16BitQueries) {
+TEST_F(ServingSweep, AnFp8CacheUnder16BitQueries) {
   const Attention cached = with(kPaged, &Attention::quantised_kv, true);
   for (const int64_t page_size : {0, 1, 16, 48})
     expect_right(with(cached, &Attention::page_size, page_size), kMixed);
@@ -200,7 +209,7 @@ TEST_F(Serving, AnFp8CacheUnder16BitQueries) {
   expect_right(with(kMla, &Attention::quantised_kv, true), kDecodes);
 }
 
-TEST_F(Serving, Fp8ForAllThreeInputs) {
+TEST_F(ServingSweep, Fp8ForAllThreeInputs) {
   const Attention fp8{.heads = 8, .kv_heads = 2, .head_dim = 128, .dtype = Dtype::kE4m3, .causal = true};
   for (const int64_t head_dim : {64, 128, 256}) {
     const Attention shape = with(fp8, &Attention::head_dim, head_dim);

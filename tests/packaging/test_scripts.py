@@ -108,13 +108,22 @@ def test_gpu_runs_the_native_and_python_gpu_tests_and_lets_none_skip(gpu_test_sc
 def test_sanitize_wraps_the_gpu_tests_and_the_small_cases(gpu_test_script, arguments, tool):
     done = gpu_test_script("--sanitize", *arguments)
     assert done.returncode == 0
-    tests, check, *large = done.stdout.splitlines()
-    assert all(line.startswith(f"compute-sanitizer 1 --tool {tool} ") for line in (tests, check, *large))
+    tests, *checks = done.stdout.splitlines()
+    assert all(line.startswith(f"compute-sanitizer 1 --tool {tool} ") for line in (tests, *checks))
     assert tests.endswith("libexec/gpu_tests")
-    assert "attnbench check" in check
-    assert ("--small" in check) == (tool != "racecheck")
-    more, jobs = ("--random 20", 1) if tool == "memcheck" else ("--timeout", 10)
-    assert [f"attnbench check {more}" in line for line in large] == [True] * jobs
+    assert all("attnbench check" in line for line in checks)
+    assert all(("--kernel-name" in line) == (tool == "racecheck") for line in checks)
+    counts = [
+        sum(flag in line for line in checks) for flag in ("--small", "--random 20", "fwd+bwd", "--page-size")
+    ]
+    assert counts == ([0, 0, 11, 2] if tool == "racecheck" else [1, 1, 0, 2]) and sum(counts) == len(checks)
+
+
+def test_sanitize_adds_mla_and_fp8_on_hopper(gpu_test_script):
+    for gpus, count in ("GPU 0: Card", 0), ("GPU 0: Card 9.0", 1):
+        text = gpu_test_script("--sanitize", "racecheck", GPUS=gpus).stdout
+        for flags in "--heads 16 --mla", "--heads 128 --mla", "--kv-dtype fp8", "--impls fused:fp8":
+            assert text.count(flags) == count
 
 
 @pytest.mark.parametrize(("flag", "tool"), [("--gpu", "ctest"), ("--sanitize", "compute-sanitizer")])
