@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 from program import as_json, attnbench, load, refusal
+from result_files import validate
 
 RUN = "run --device cpu --samples 5 --warmup 1 --no-flush"
 SHAPE = {"num_hidden_layers": 3, "num_attention_heads": 4, "hidden_size": 32}
@@ -204,9 +205,7 @@ def measured(tmp_path_factory):
 def test_a_line_weighs_the_times_by_the_layers(measured, tmp_path):
     _, path, printed = measured
     file = load(path)
-    pytest.importorskip("jsonschema").validate(
-        file, load(Path(__file__).parents[2] / "docs/result.schema.json")
-    )
+    validate(file)
     assert model_lines(printed) == model_lines(attnbench("report", path).stdout)
     assert "gem sliding x2" in printed
 
