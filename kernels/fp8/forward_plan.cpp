@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "fp8/forward_params.hpp"
+#include "fp8/key_order.hpp"
 #include "fp8/prepare.hpp"
 #include "geometry/swizzle.hpp"
 #include "plan/families.hpp"

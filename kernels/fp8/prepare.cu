@@ -1,7 +1,8 @@
 #include "fp8/prepare.hpp"
 
 #include "common/element.cuh"
-#include "fp8/forward_params.hpp"
+#include "fp8/key_order.hpp"
+#include "geometry/segments.hpp"
 #include "plan/card.hpp"
 #include "ptx/sync.cuh"
 #include "ptx/warp.cuh"

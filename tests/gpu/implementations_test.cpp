@@ -92,6 +92,25 @@ TEST_P(EveryKernel, PassesItsSweep) {
 
 INSTANTIATE_TEST_SUITE_P(, EveryKernel, testing::Range(size_t{0}, kernel_sweeps().size()));
 
+class EveryServingKernel : public EveryKernel {};
+
+TEST_P(EveryServingKernel, PassesItsSweep) {
+  const ServingSweep sweep = serving_sweeps().at(GetParam());
+  if (sweep.variant != "sm80" && !is_hopper()) GTEST_SKIP() << "needs sm_90";
+  std::vector<std::string_view> dtypes;
+  for (const Dtype dtype : sweep.dtypes) dtypes.push_back(info_of(dtype).name);
+  const nlohmann::json rows = expect_all_ok(
+      fmt::format("--impls fused{}{} --requests {} --head-dim {} --dtypes {} --heads {} --kv-heads {} "
+                  "--page-size {} --mla={} {} {}",
+                  sweep.variant.empty() ? "" : ":", sweep.variant, ServingSweep::kRequests,
+                  fmt::join(sweep.head_dims, ","), fmt::join(dtypes, ","), sweep.heads, sweep.kv_heads,
+                  fmt::join(sweep.page_sizes, ","), sweep.mla, sweep.quantised_kv ? "--kv-dtype e4m3" : "",
+                  sweep.v_head_dim != 0 ? fmt::format("--v-head-dim {}", sweep.v_head_dim) : ""));
+  EXPECT_EQ(rows.size(), dtypes.size() * sweep.head_dims.size() * sweep.page_sizes.size());
+}
+
+INSTANTIATE_TEST_SUITE_P(, EveryServingKernel, testing::Range(size_t{0}, serving_sweeps().size()));
+
 // Between them these reach each way of batching: strided, pointer arrays, stacked groups and misaligned
 // heads.
 TEST_F(LargeCases, NaiveRunsEveryDtypeLayoutAndGrouping) {

@@ -135,4 +135,41 @@ inline std::vector<KernelSweep> kernel_sweeps() {
   };
 }
 
+// The same for the kernels that have only a forward pass, on one mixed batch of 14 requests.
+struct ServingSweep {
+  static constexpr std::string_view kRequests = "5q1s129_q1400_2q4s70_q333s1400_q1s9000_4q17s600";
+  static constexpr int kSequences = 14;
+  static constexpr int kQueries = 1815;
+  static constexpr int kKeys = 14985;
+
+  std::string_view variant;  // empty text is the automatic choice
+  std::vector<int> head_dims;
+  std::vector<Dtype> dtypes = {Dtype::kF16, Dtype::kBf16};
+  int v_head_dim = 0;  // 0 is head_dim
+  int heads = 10;
+  int kv_heads = 2;
+  std::vector<int> page_sizes = {16, 3};
+  bool quantised_kv = false;
+  bool mla = false;
+};
+
+inline std::vector<ServingSweep> serving_sweeps() {
+  const std::vector<int> sizes{64, 128, 256};
+  const std::vector<Dtype> fp8{Dtype::kE4m3};
+  const std::vector<int> contiguous{0};
+  return {
+      {.head_dims = sizes},
+      {.head_dims = {192}, .v_head_dim = 128},
+      {.head_dims = sizes, .quantised_kv = true},
+      {.variant = "sm80",
+       .head_dims = sizes,
+       .dtypes = {Dtype::kF16, Dtype::kBf16, Dtype::kF32, Dtype::kTf32},
+       .page_sizes = {3}},
+      {.head_dims = {576}, .v_head_dim = 512, .heads = 5, .kv_heads = 1, .mla = true},
+      {.head_dims = {576}, .v_head_dim = 512, .heads = 5, .kv_heads = 1, .quantised_kv = true, .mla = true},
+      {.variant = "fp8", .head_dims = sizes, .dtypes = fp8, .page_sizes = contiguous},
+      {.variant = "fp8", .head_dims = {192}, .dtypes = fp8, .v_head_dim = 128, .page_sizes = contiguous},
+  };
+}
+
 }  // namespace attnbench

@@ -5,11 +5,15 @@
 
 #include <regex>
 #include <set>
+#include <tuple>
 
+#include "fp8/forward_params.hpp"
 #include "gpu/kernel_sweeps.hpp"
+#include "mla/decode_params.hpp"
 #include "plan/families.hpp"
 #include "sm80/backward_params.hpp"
 #include "sm80/forward_params.hpp"
+#include "sm80/serving_params.hpp"
 #include "sm90/backward_params.hpp"
 #include "sm90/forward_params.hpp"
 
@@ -250,9 +254,10 @@ void add_compiled(std::set<std::string>& keys, bool portable, Pass pass) {
   }
 }
 
-void erase_planned(std::set<std::string>& keys, const attnbench_params& params) {
+void erase_planned(std::set<std::string>& keys, const attnbench_params& params,
+                   std::initializer_list<Pass> passes = {Pass::kFwd, Pass::kBwd}) {
   static const std::regex kName("[^/+]+/d[0-9v]+");
-  for (const Pass pass : {Pass::kFwd, Pass::kBwd}) {
+  for (const Pass pass : passes) {
     const std::string variant = plan(params, pass, kHopper).variant;
     const bool portable = variant.starts_with("sm80/");
     const std::string names = variant.substr(portable ? 5 : 0);
@@ -312,6 +317,102 @@ TEST_F(HopperDispatch, TheGpuTestsReachEveryCompiledKernel) {
     for (const attnbench_params& params : cases_of(sweep, options)) erase_planned(unreached, params);
   }
   EXPECT_EQ(std::vector(unreached.begin(), unreached.end()), std::vector<std::string>{});
+}
+
+// A batch of requests, of which the planner knows only the totals.
+struct Served {
+  Served(int64_t requests, int64_t queries, int64_t keys, int64_t head_dim, int64_t page_size)
+      : params(shape(1, queries, head_dim)) {
+    static const int32_t kUnread = 0;
+    params.seq_kv = keys;
+    params.causal = 1;
+    params.pattern = {.sequence_starts = &kUnread, .sequences = requests};
+    params.options = &options;
+    options.kv_sequence_starts = &kUnread;
+    if (page_size != 0)
+      options.paging = {.page_size = page_size, .pages = keys, .table_width = keys / page_size};
+  }
+  Served(const Served&) = delete;
+  Served& operator=(const Served&) = delete;
+
+  [[nodiscard]] std::string variant(const Card& card = kHopper) const {
+    return plan(params, Pass::kFwd, card).variant;
+  }
+
+  attnbench_options options{.struct_bytes = sizeof(attnbench_options)};
+  attnbench_params params;
+};
+
+void erase_planned(std::set<std::string>& keys, const ServingSweep& sweep, int head_dim, int page_size) {
+  Served batch(ServingSweep::kSequences, ServingSweep::kQueries, ServingSweep::kKeys, head_dim, page_size);
+  batch.params.heads = sweep.heads;
+  batch.params.kv_heads = sweep.kv_heads;
+  batch.params.variant = sweep.variant.empty() ? nullptr : sweep.variant.data();
+  batch.options.v_head_dim = sweep.v_head_dim;
+  batch.options.mla = sweep.mla ? 1 : 0;
+  batch.options.kv_dtype = sweep.quantised_kv ? ATTNBENCH_E4M3 : 0;
+  for (const Dtype dtype : sweep.dtypes) {
+    batch.params.dtype = static_cast<int32_t>(dtype);
+    erase_planned(keys, batch.params, {Pass::kFwd});
+  }
+}
+
+TEST_F(HopperDispatch, TheGpuTestsReachEveryServingKernel) {
+  std::set<std::string> unreached;
+  add_compiled<sm90::ServingConfig>(unreached, false, Pass::kFwd);
+  add_compiled<mla::DecodeConfig>(unreached, false, Pass::kFwd);
+  add_compiled<fp8::ForwardConfig>(unreached, false, Pass::kFwd);
+  add_compiled<sm80::ServingConfig>(unreached, true, Pass::kFwd);
+  ASSERT_GT(unreached.size(), 30U);
+  for (const ServingSweep& sweep : serving_sweeps()) {
+    for (const int head_dim : sweep.head_dims) {
+      for (const int page_size : sweep.page_sizes) erase_planned(unreached, sweep, head_dim, page_size);
+    }
+  }
+  EXPECT_EQ(std::vector(unreached.begin(), unreached.end()), std::vector<std::string>{});
+}
+
+TEST_F(HopperDispatch, SmallPagesAreGathered) {
+  EXPECT_EQ(Served(8, 8, 8192, 128, 16).variant(), "serving/d128");
+  EXPECT_EQ(Served(8, 8, 8192, 128, 24).variant(), "serving/d128");
+  EXPECT_EQ(Served(8, 8, 8192, 128, 12).variant(), "serving/d128/gather");
+}
+
+TEST_F(HopperDispatch, ContiguousDecodesAreServedAndPrefillsArePacked) {
+  EXPECT_THAT(Served(32, 32, 32 * 8192L, 128, 0).variant(), StartsWith("serving/"));
+  EXPECT_THAT(Served(4, 8192, 8192, 128, 0).variant(), Not(StartsWith("serving/")));
+}
+
+TEST_F(HopperDispatch, WideMlaNeedsHopperAndPairsItsCtasForManyHeads) {
+  Served batch(64, 64, 8192, 576, 64);
+  batch.params.kv_heads = 1;
+  EXPECT_THROW(std::ignore = batch.variant(), Unsupported) << "576 channels without mla";
+  batch.options.v_head_dim = 512;
+  batch.options.mla = 1;
+  EXPECT_EQ(batch.variant(), "mla/d576v512/pack16");
+  EXPECT_THROW(std::ignore = batch.variant(kConsumer), Unsupported);
+  batch.params.heads = 128;
+  EXPECT_EQ(batch.variant(), "mla-pair/d576v512/pack128");
+}
+
+TEST_F(HopperDispatch, Fp8DecodesWidenTheirCache) {
+  attnbench_params params = shape(2, 4096, 128);
+  params.dtype = ATTNBENCH_E4M3;
+  EXPECT_EQ(plan(params, Pass::kFwd, kHopper).variant, "fp8/d128");
+  EXPECT_THROW(plan(params, Pass::kBwd, kHopper), Unsupported);
+  EXPECT_THROW(plan(params, Pass::kFwd, kConsumer), Unsupported);
+  params.seq = 1;
+  EXPECT_EQ(plan(params, Pass::kFwd, kHopper).variant, "serving-e4m3/d128");
+}
+
+TEST(Dispatch, PagesFitAConsumerCardAndHaveNoBackwardPass) {
+  for (int head_dim = 8; head_dim <= 256; head_dim += 8) {
+    Served batch(8, 100, 8192, head_dim, 16);
+    for (batch.params.dtype = 0; batch.params.dtype <= ATTNBENCH_TF32; ++batch.params.dtype)
+      EXPECT_THAT(batch.variant(kConsumer), StartsWith("sm80/serving/"));
+  }
+  const Served batch(8, 100, 8192, 64, 16);
+  EXPECT_THROW(plan(batch.params, Pass::kBwd, kConsumer), Unsupported);
 }
 
 TEST_F(HopperDispatch, TheTileFollowsTheWaves) {

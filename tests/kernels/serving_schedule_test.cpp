@@ -1,0 +1,197 @@
+// The tiles of a serving batch against a per-element oracle, and how the batch is split.
+#include <gtest/gtest.h>
+
+#include <array>
+#include <map>
+#include <numeric>
+#include <vector>
+
+#include "fp8/key_order.hpp"
+#include "geometry/fragment.hpp"
+#include "problem/sequences.hpp"
+#include "random_mask.hpp"
+#include "serving/balance.hpp"
+
+namespace attnbench::kernels::serving {
+namespace {
+
+struct Lengths {
+  int queries;
+  int keys;
+};
+
+class Batch {
+ public:
+  Batch(const Attention& attention, const std::vector<Lengths>& requests) : problem{attention} {
+    for (const Lengths& request : requests) {
+      query_starts_.push_back(query_starts_.back() + request.queries);
+      key_starts_.push_back(key_starts_.back() + request.keys);
+      lengths_.push_back(request.keys);
+    }
+    problem.sequences = std::ssize(requests);
+    problem.seq = std::max(query_starts_.back(), 1);
+    problem.seq_kv = std::max(key_starts_.back(), 1);
+    problem.sequence_starts = query_starts_.data();
+    problem.kv_sequence_starts = key_starts_.data();
+    if (is_paged(problem)) problem.page_table = {.width = problem.seq_kv, .lengths = lengths_.data()};
+  }
+  Batch(const Batch&) = delete;
+  Batch& operator=(const Batch&) = delete;
+
+  // As the references count them: from the batch's first key, or in pages from the request's.
+  [[nodiscard]] Range seen_by(int request, int token) const {
+    const KeyRange keys = keys_in_reach(problem, Sequences(query_starts_, key_starts_), token);
+    return Range{static_cast<int>(keys.begin), static_cast<int>(keys.end)}.shifted(
+        is_paged(problem) ? -key_starts_[request] : 0);
+  }
+
+  Problem problem;
+
+ private:
+  std::vector<int32_t> query_starts_{0};
+  std::vector<int32_t> key_starts_{0};
+  std::vector<int32_t> lengths_;
+};
+
+// The keys that each (head, token) is given, in the order of the splits.
+using Visits = std::map<std::pair<int, int>, std::vector<int>>;
+
+void visit_row(const Tiler& tiler, const RequestTile& tile, int group, int index, std::vector<int>& keys) {
+  const int width = tiler.shape.block_keys;
+  const Share share = tiler.share(tile, group);
+  for (int block = share.blocks.begin; block < share.blocks.end; ++block) {
+    const int first = tile.first_column(block, width);
+    const Range visible =
+        share.unmasked.holds(block) ? Range{0, width} : tiler.visible(tile, group, index, first);
+    for (int key = larger(visible.begin, 0); key < smaller(visible.end, width); ++key)
+      keys.push_back(first + key);
+  }
+}
+
+Visits visit_request(const Tiler& tiler, int group_rows, int request, int splits) {
+  Visits visits;
+  std::map<int, int> slots;
+  for (int place = 0; place < tiler.tiles_a_pack(tiler.requests[request]) * tiler.packs * splits; ++place) {
+    const RequestTile tile = tiler.tile(request, {splits, 0}, place);
+    EXPECT_EQ(tile.columns.begin & ~tiler.shape.column_mask, 0);
+    for (int index = 0; index < tiler.shape.groups * group_rows; ++index) {
+      const TileRow row = tiler.row(tile, index / group_rows, index % group_rows);
+      EXPECT_EQ(row.head / tiler.heads_a_kv_head, tile.kv_head);
+      if (!row.exists) continue;
+      EXPECT_EQ(++slots[tiler.slot(tile, row)], 1);
+      visit_row(tiler, tile, index / group_rows, index % group_rows, visits[{row.head, row.token}]);
+    }
+  }
+  EXPECT_EQ(std::ssize(slots), tiler.requests[request].tokens.size() * tiler.heads * splits);
+  EXPECT_TRUE(slots.empty() || slots.rbegin()->first == std::ssize(slots) - 1);
+  return visits;
+}
+
+Attention random_attention(Dice& dice) {
+  const int kv_heads = dice.between(1, 3);
+  return {.heads = int64_t{kv_heads} * dice.among({1, 2, 3, 5, 11}),
+          .kv_heads = kv_heads,
+          .causal = !dice.one_in(4),
+          .causal_align = dice.one_in(4) ? CausalAlign::kTopLeft : CausalAlign::kBottomRight,
+          .window = dice.among({0, 0, 1, 9}),
+          .chunk = dice.among({0, 0, 5, 16}),
+          .page_size = dice.among({0, 4})};
+}
+
+TEST(ServingTiles, EveryRowGetsEachOfItsKeysOnce) {
+  for (int seed = 0; seed < 300; ++seed) {
+    SCOPED_TRACE(seed);
+    Dice dice(seed);
+    std::vector<Lengths> requests(dice.between(1, 4));
+    for (Lengths& request : requests) request = {dice.among({0, 1, 1, 3, 25}), dice.between(0, 50)};
+    const Batch batch(random_attention(dice), requests);
+    const int group_rows = dice.among({4, 8});
+    const Tiler tiler = make_tiler(batch.problem, dice.between(1, 3), group_rows, dice.among({4, 12}),
+                                   is_paged(batch.problem) ? 4 : 1, dice.between(1, 9));
+    for (int request = 0; request < tiler.requests.count; ++request) {
+      for (auto& [row, keys] : visit_request(tiler, group_rows, request, dice.among({1, 1, 2, 7}))) {
+        const Range seen = batch.seen_by(request, row.second);
+        std::vector<int> expected(seen.size());
+        std::iota(expected.begin(), expected.end(), seen.begin);
+        ASSERT_EQ(keys, expected) << "request " << request << ", token " << row.second;
+      }
+    }
+  }
+}
+
+TEST(ServingTiles, ALengthIsCutToItsPageTable) {
+  const std::array<int32_t, 3> lengths{-5, 33, INT32_MAX};
+  Problem problem{{.batch = 3, .page_size = 16}};
+  problem.page_table = {.width = 2, .lengths = lengths.data()};
+  const Requests requests = requests_of(problem);
+  EXPECT_EQ(requests[0].keys.end, 0);
+  EXPECT_EQ(requests[1].keys.end, 32);
+  EXPECT_EQ(requests[2].keys.end, 32);
+}
+
+constexpr Costs kHopper{
+    .ctas = 132, .memory_block = 1.9F, .saturating = 0.6F, .tile = 1.25F, .split = 2, .least_split = 2};
+
+struct Spread {
+  std::vector<int> splits;
+  int arithmetic_ctas;
+};
+
+Spread spread_of(const std::vector<Lengths>& requests) {
+  const Batch batch({.heads = 32, .kv_heads = 8, .causal = true, .page_size = 16}, requests);
+  const Tiler tiler = make_tiler(batch.problem, 2, 64, 128, 16, 132);
+  Loads all{};
+  for (int i = 0; i < tiler.requests.count; ++i) all = all + measure(tiler, tiler.requests[i]);
+  const Balance balance(kHopper, all);
+  Spread spread{{}, balance.arithmetic_ctas()};
+  Loads left{};
+  for (int i = 0; i < tiler.requests.count; ++i) {
+    const Loads own = measure(tiler, tiler.requests[i]);
+    left = left + own;
+    spread.splits.push_back(balance.splits(own, left));
+  }
+  return spread;
+}
+
+TEST(ServingBalance, OneLongDecodeFillsTheCard) {
+  const Spread spread = spread_of({{1, 131072}});
+  EXPECT_GE(8 * spread.splits[0], 128);
+  EXPECT_EQ(spread.arithmetic_ctas, 0);
+}
+
+TEST(ServingBalance, ALongDecodeAmongShortOnesIsSplitWhereverItStands) {
+  for (const int place : {0, 30, 60}) {
+    std::vector<Lengths> requests(61, {1, 1024});
+    requests[place] = {1, 65536};
+    const int keys_a_cta = (60 * 1024 + 65536) * 8 / 132;
+    EXPECT_LE(65536 / spread_of(requests).splits[place], keys_a_cta * 1.1) << place;
+  }
+}
+
+TEST(ServingBalance, PrefillsThatFillTheCardStayWhole) {
+  const Spread spread = spread_of(std::vector<Lengths>(4, {2048, 2048}));
+  EXPECT_EQ(spread.splits, std::vector(4, 1));
+  EXPECT_EQ(spread.arithmetic_ctas, 132);
+}
+
+TEST(ServingBalance, AMixedBatchKeepsEnoughCtasStreaming) {
+  std::vector<Lengths> requests(34, {1, 8192});
+  requests[0] = requests[1] = {512, 4096};
+  const Spread spread = spread_of(requests);
+  EXPECT_GT(spread.arithmetic_ctas, 20);
+  EXPECT_LE(spread.arithmetic_ctas, (1 - kHopper.saturating) * kHopper.ctas);
+}
+
+// A lane packs elements 0, 1, 4 and 5 of every eight in its accumulator into four neighbouring bytes.
+TEST(Fp8Keys, LieWhereALanePacksThem) {
+  for (int lane = 0; lane < 4; ++lane) {
+    for (int sixteen = 0; sixteen < 3; ++sixteen) {
+      int position = 16 * sixteen + 4 * lane;
+      for (const int i : {0, 1, 4, 5})
+        EXPECT_EQ(fp8::key_at(position++), fragment_column(lane, 8 * sixteen + i));
+    }
+  }
+}
+
+}  // namespace
+}  // namespace attnbench::kernels::serving
