@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <functional>
+#include <iterator>
 #include <map>
 #include <nlohmann/json.hpp>
 
@@ -229,13 +230,10 @@ std::optional<Section> model_time_table(const View& view, const PrecisionGroup& 
                                                 : pass_table(planned, title, stacked);
 }
 
-}  // namespace
-
-Document model_time_tables(const View& view) {
-  return section_for_each_precision(view, model_time_table);
-}
-
-std::optional<Section> model_plan_table(std::span<const PlannedCase> cases) {
+std::optional<Section> model_plan_table(std::span<const PlannedCase> all, const Precision& precision) {
+  std::vector<PlannedCase> cases;
+  std::ranges::copy_if(all, std::back_inserter(cases),
+                       [&](const PlannedCase& c) { return precision.covers(c.problem); });
   const auto fill = [](Section& section, std::span<const ModelPass> passes, const PassColumns& columns) {
     append(section.columns, {{"GFLOP"}, {"KV cache"}});
     for (const ModelPass& pass : passes) {
@@ -248,7 +246,22 @@ std::optional<Section> model_plan_table(std::span<const PlannedCase> cases) {
         "The KV cache is one GPU's, for the whole batch. A sliding or chunked layer keeps only a window or a "
         "chunk.");
   };
-  return pass_table(cases, "Attention of a whole pass: each case times its layers", fill);
+  return pass_table(cases, "Attention of a whole pass" + precision.qualifier + ": each case times its layers",
+                    fill);
+}
+
+}  // namespace
+
+Document model_time_tables(const View& view) {
+  return section_for_each_precision(view, model_time_table);
+}
+
+Document model_plan_tables(std::span<const PlannedCase> cases) {
+  Document document;
+  for (const Precision& precision : precisions_in(cases, std::mem_fn(&PlannedCase::problem))) {
+    if (auto section = model_plan_table(cases, precision)) document.push_back(std::move(*section));
+  }
+  return document;
 }
 
 Json model_plan_json(std::span<const PlannedCase> cases) {

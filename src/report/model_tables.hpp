@@ -14,7 +14,7 @@ namespace attnbench {
 Document model_time_tables(const View& view);
 
 // For a plan: the FLOPs and the KV cache.
-std::optional<Section> model_plan_table(std::span<const PlannedCase> cases);
+Document model_plan_tables(std::span<const PlannedCase> cases);
 Json model_plan_json(std::span<const PlannedCase> cases);
 
 }  // namespace attnbench

@@ -119,7 +119,7 @@ Document plan_document(const Forecast& forecast) {
     for (const std::size_t i : table) cases.push_back(plan.cases[i]);
     document.push_back(plan_table(forecast, title, cases));
   }
-  if (auto models = model_plan_table(plan.cases)) document.push_back(std::move(*models));
+  append(document, model_plan_tables(plan.cases));
   std::size_t oom_count = 0;
   for (const PlannedCase& planned : plan.cases) oom_count += forecast.expected_oom(planned.problem).size();
   const std::string totals =

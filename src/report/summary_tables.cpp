@@ -239,6 +239,28 @@ std::optional<Section> findings_table(const View& view, const PrecisionGroup& gr
   return section;
 }
 
+// Lines that repeat each case, by its speed-up. Failures come first.
+std::multimap<double, std::string> ranked_cases(const View& view, const std::vector<const Reading*>& readings,
+                                                const std::string& impl, const Precision& precision) {
+  // Alone, the baseline has no speed-up to be ranked by.
+  const bool by_rate = view.impls.size() == 1 && impl == view.baseline;
+  std::multimap<double, std::string> lines;
+  for (const Reading* reading : readings) {
+    const Row& row = *reading->row;
+    if (row.impl != impl || row.repeat.empty() || !precision.covers(row.problem)) continue;
+    if (is_failure(row.outcome)) {
+      lines.emplace(0, fmt::format("{}: {}", status_name(row.outcome), row.repeat));
+    } else if (reading->ms && by_rate) {
+      const double rate = tflops(row.problem, reading->ms->value);
+      lines.emplace(rate, fmt::format("{} TFLOP/s: {}", format_figure(rate), row.repeat));
+    } else if (reading->speedup && impl != view.baseline) {
+      lines.emplace(reading->speedup->value,
+                    fmt::format("{}x: {}", format_ratio(reading->speedup->value), row.repeat));
+    }
+  }
+  return lines;
+}
+
 }  // namespace
 
 std::optional<std::string> mean_speedup_note(const View& view, const Table& table) {
@@ -292,30 +314,16 @@ std::vector<std::string> failure_notes(const View& view) {
 Document worst_case_sections(const View& view) {
   Document document;
   const std::vector<const Reading*> readings = view.readings();
-  for (const std::string& impl : view.impls) {
-    // Alone, the baseline has no speed-up to be ranked by.
-    const bool by_rate = view.impls.size() == 1 && impl == view.baseline;
-    std::multimap<double, std::string> lines;
-    for (const Reading* reading : readings) {
-      const Row& row = *reading->row;
-      if (row.impl != impl || row.repeat.empty()) continue;
-      if (is_failure(row.outcome)) {
-        lines.emplace(0, fmt::format("{}: {}", status_name(row.outcome), row.repeat));
-      } else if (reading->ms && by_rate) {
-        const double rate = tflops(row.problem, reading->ms->value);
-        lines.emplace(rate, fmt::format("{} TFLOP/s: {}", format_figure(rate), row.repeat));
-      } else if (reading->speedup && impl != view.baseline) {
-        lines.emplace(reading->speedup->value,
-                      fmt::format("{}x: {}", format_ratio(reading->speedup->value), row.repeat));
+  for (const PrecisionGroup& group : precision_groups(view)) {
+    for (const std::string& impl : view.impls) {
+      Section section{.title = "Worst cases of " + impl + group.qualifier +
+                               (impl == view.baseline ? "" : ", against " + view.baseline),
+                      .has_commands = true};
+      for (const auto& [figure, line] : ranked_cases(view, readings, impl, group)) {
+        if (section.notes.size() < kWorstCases) section.notes.push_back(line);
       }
+      if (!section.notes.empty()) document.push_back(std::move(section));
     }
-    Section section{
-        .title = "Worst cases of " + impl + (impl == view.baseline ? "" : ", against " + view.baseline),
-        .has_commands = true};
-    for (const auto& [figure, line] : lines) {
-      if (section.notes.size() < kWorstCases) section.notes.push_back(line);
-    }
-    if (!lines.empty()) document.push_back(std::move(section));
   }
   return document;
 }

@@ -167,6 +167,25 @@ def test_a_models_pass_in_fp8_has_a_table_of_its_own(tmp_path):
     ]
 
 
+def test_a_models_plan_in_fp8_has_a_table_of_its_own():
+    text = attnbench("plan --model llama3-8b --seq 1 --seq-kv 1k --kv-dtype bf16,fp8").stdout
+    _, plain, cached = text.split("Attention of a whole pass ")
+    assert plain.startswith(QUALIFIERS[0]) and "128 MiB" in plain and "64 MiB" not in plain
+    assert cached.startswith(QUALIFIERS[2]) and "64 MiB" in cached and "128 MiB" not in cached
+
+
+def test_the_worst_cases_are_ranked_within_a_precision(tmp_path):
+    fused = [{**row, "repeat": f"--row {i}"} for i, row in enumerate(precision_rows("fused", 1, 1, 1))]
+    path = save(tmp_path / "r.json", *precision_rows("naive", 2, 4, 8), *fused)
+    _, *sections = "\n".join(lines(path)).split("Worst cases of fused ")
+    assert [section.split(",")[0] for section in sections] == QUALIFIERS
+    assert [re.findall(r"--row (\d)", section) for section in sections] == [
+        ["0", "1"],
+        ["2", "3"],
+        ["4", "5"],
+    ]
+
+
 def test_the_error_against_unquantised_inputs_is_in_every_format(tmp_path):
     row = timed(1, case=FP8_CACHE, rel_error=0.002, unquantised_error=0.04)
     path = save(tmp_path / "r.json", row, timed(1, case={"dtype": "bf16"}), environment=HOPPER)
