@@ -64,7 +64,8 @@ typedef struct attnbench_paging {
 
 /* The scales of a tensor in e4m3: a real value is the stored one times its scale. That of sequence s,
  * numbered as in attnbench_paging, and of KV head h is data[s * sequence_stride + h * head_stride]. Q's goes
- * by KV head too. Strides may be 0. This struct is embedded by value, so it never changes. */
+ * by KV head too. Strides may be 0; scales must not be negative. This struct is embedded by value, so it
+ * never changes. */
 typedef struct attnbench_scale {
   const float* data; /* device memory; NULL is 1 */
   int64_t sequence_stride;

@@ -46,10 +46,7 @@ const std::vector<std::string>& hopper_names(Pass pass) {
 bool is_served(const Problem& problem) {
   if (is_paged(problem) || problem.quantised_kv || problem.head_dim > kMaxHeadDim) return true;
   if (!problem.variant.empty()) return std::ranges::count(serving_names(), problem.variant) > 0;
-  // A tile of a packed batch streams the keys of all its sequences, which suits those with few keys.
-  constexpr int64_t kCachedKeys = 128;
-  return problem.kv_sequence_starts != nullptr && pattern_of(problem).features() == 0 &&
-         problem.seq_kv - problem.seq >= kCachedKeys * problem.sequences;
+  return has_cached_keys(problem);
 }
 
 std::optional<Plan> plan_hopper(const Problem& problem, Pass pass, const Card& card) {

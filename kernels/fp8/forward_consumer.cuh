@@ -224,9 +224,7 @@ class ForwardConsumer {
   }
 
   __device__ __forceinline__ float score_scale(const Tile& tile, int half) const {
-    const int own = sequence(tile, half);
-    const float scale =
-        scale_of(params_.q_scale, own, tile.kv_head) * scale_of(params_.k_scale, own, tile.kv_head);
+    const float scale = product_scale(params_.q_scale, params_.k_scale, sequence(tile, half), tile.kv_head);
     __syncwarp();
     return scale;
   }

@@ -3,7 +3,7 @@
 
 #include <numbers>
 
-#include "problem/problem.hpp"
+#include "problem/stored_rows.hpp"
 
 namespace attnbench::kernels {
 
@@ -20,6 +20,14 @@ struct ScoreScale {
     return capped() ? ScoreScale{log2, before_tanh * factor} : ScoreScale{log2 * factor, 0};
   }
 };
+
+// Of the products of Q and K in e4m3. A head of zeros may have a scale of 0, by which a hidden score's -inf
+// cannot be multiplied.
+ATTNBENCH_HOST_DEVICE float product_scale(const attnbench_scale& q, const attnbench_scale& k, int sequence,
+                                          int kv_head) {
+  const float scale = scale_of(q, sequence, kv_head) * scale_of(k, sequence, kv_head);
+  return scale == 0 ? 0x1p-60F : scale;
+}
 
 inline ScoreScale score_scale(const Attention& attention) {
   const double scale = attention.softmax_scale();

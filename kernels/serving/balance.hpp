@@ -55,12 +55,17 @@ struct Costs {
   float least_split;  // of a few rows; a shorter one saves less than its merge costs
   float guide = 1;
   float floor = 8;
-  float afloor = 2;
   float evenness = 1.15F;
 };
 
 // How many times the split tiles of an even batch may fill the card.
 inline constexpr int kMostSplitWaves = 3;
+
+// In an uneven batch, a split of a full tile has at least this share of a CTA's work, and one of fewer rows
+// has less in proportion. Rounding up can double the splits, so their rows fill the card's tiles kSlotWaves
+// times at most.
+inline constexpr float kLeastFullShare = 0.5F;
+inline constexpr int kSlotWaves = 4;
 
 // CTAs draw tiles in the order of the queues, and a request is split by how much work is left behind it.
 class Balance {
@@ -76,19 +81,22 @@ class Balance {
     after_arithmetic_ = both - arithmetic;
     if (arithmetic == 0 || memory == 0)
       even_ = even_splits(all.arithmetic + all.memory, memory == 0 ? kByArithmetic : kByMemory);
-    shortest_[kByArithmetic] = larger(least(kByArithmetic), both / costs.ctas / costs.afloor);
-    shortest_[kByMemory] = larger(least(kByMemory), all.memory.blocks / costs.ctas / costs.floor);
+    cta_time_ = both / costs.ctas;
   }
 
   [[nodiscard]] ATTNBENCH_HOST_DEVICE int arithmetic_ctas() const { return arithmetic_ctas_; }
 
-  // `left` is the request's own load, and that of all which run after it.
-  [[nodiscard]] ATTNBENCH_HOST_DEVICE int splits(const Loads& own, const Loads& left) const {
+  // `left` is the request's own load, and that of all which run after it. `fill` is the share of its tiles'
+  // rows that exist.
+  [[nodiscard]] ATTNBENCH_HOST_DEVICE int splits(const Loads& own, const Loads& left, float fill) const {
     const bool streams = own.memory.tiles > 0;
     if (even_ != 0) return even_;
     const float work =
         streams ? left.memory.blocks * costs_.guide : time_of(left.arithmetic) + after_arithmetic_;
-    const float limit = larger(work / costs_.ctas, streams ? shortest_[kByMemory] : shortest_[kByArithmetic]);
+    const float share = larger(kLeastFullShare * fill, 1 / costs_.floor);
+    const float shortest = streams ? larger(least(kByMemory), share * cta_time_ / costs_.memory_block)
+                                   : larger(least(kByArithmetic), share * cta_time_);
+    const float limit = larger(work / costs_.ctas, shortest);
     constexpr float kSlack = 0.05F;
     const float longest = streams ? own.memory.longest : own.arithmetic.longest;
     return larger(static_cast<int>(longest / limit + 1 - kSlack), 1);
@@ -134,7 +142,7 @@ class Balance {
   int arithmetic_ctas_ = 0;
   float after_arithmetic_ = 0;  // the CTAs' time that streaming takes, or leaves idle
   int even_ = 0;
-  float shortest_[kBounds] = {};
+  float cta_time_ = 0;
 };
 
 }  // namespace attnbench::kernels::serving

@@ -33,16 +33,16 @@ class Drawer {
  public:
   __device__ __forceinline__ Drawer(const Queues* queues, int cta) {
     const int arithmetic_ctas = __ldcg(&queues->arithmetic_ctas);
-    bound_ = cta < arithmetic_ctas ? kByArithmetic : kByMemory;
-    first_ = cta - (bound_ == kByMemory ? arithmetic_ctas : 0);
+    turn_ = cta < arithmetic_ctas ? kByArithmetic : kByMemory;
+    first_ = cta - (turn_ == kByMemory ? arithmetic_ctas : 0);
   }
 
   // Has no blocks once both queues are empty.
   __device__ __forceinline__ RequestTile next(const Schedule& schedule, int lane) {
-    for (; queues_left_ > 0; --queues_left_, bound_ ^= 1) {
-      const int tiles = __ldcg(&schedule.queues->tiles[bound_]);
+    for (; turn_ < 2 * kBounds; turn_ = (turn_ + 2) ^ 1) {
+      const int tiles = __ldcg(&schedule.queues->tiles[bound()]);
       int drawn = first_;
-      if (first_ < 0 && lane == 0) drawn = static_cast<int>(atomicAdd(&schedule.queues->drawn[bound_], 1));
+      if (first_ < 0 && lane == 0) drawn = static_cast<int>(atomicAdd(&schedule.queues->drawn[bound()], 1));
       first_ = -1;
       drawn = uniform(drawn);
       if (drawn < tiles) return tile(schedule, tiles - 1 - drawn, lane);
@@ -51,17 +51,19 @@ class Drawer {
   }
 
  private:
+  __device__ __forceinline__ int bound() const { return turn_ % 2; }
+
   __device__ __forceinline__ RequestTile tile(const Schedule& schedule, int item, int lane) const {
-    const Place place = find_place(schedule.tile_ends[bound_], schedule.tiler.requests.count, item, lane);
+    const Place place = find_place(schedule.tile_ends[bound()], schedule.tiler.requests.count, item, lane);
     RequestTile tile = schedule.tiler.tile(place.request, plan_of(schedule, place.request), place.before_end);
     tile.score_scale = schedule.score_scale(place.request, tile.kv_head);
     tile.value_scale = scale_of(schedule.v_scale, place.request, tile.kv_head);
     return tile;
   }
 
-  int bound_;
-  int first_;
-  int queues_left_ = kBounds;
+  int turn_;   // twice the queues that it has found empty, plus the one that it draws from; registers are
+               // scarce
+  int first_;  // the CTA's own first tile, or -1 once that is taken
 };
 
 }  // namespace attnbench::kernels::serving

@@ -11,17 +11,12 @@ namespace {
 // A split of fewer keys saves less than its merge costs.
 constexpr int kLeastSplitKeys = 256;
 
-// Enough for the splits of a few waves of whole tiles, and of more waves of decodes.
 int count_slots(const Problem& problem, const KernelShape& kernel, const Tiler& tiler) {
-  constexpr int64_t kMostDecodeWaves = 8;
-  const int64_t longest = std::max<int64_t>(problem.seq - tiler.requests.an_entry.value() + 1, 1);
-  const int64_t tile_rows = int64_t{kernel.groups} * kernel.group_rows;
-  const int64_t a_cta =
-      std::min(kMostSplitWaves * tile_rows, kMostDecodeWaves * longest * tiler.shape.pack.value());
-  const int64_t most_splits = ceil_div(
-      std::min(tiler.requests.most_keys, kernel.ctas * kLeastSplitKeys * kMostSplitWaves), kLeastSplitKeys);
-  return static_cast<int>(most_splits > 1 ? std::min(a_cta * kernel.ctas, problem.query_rows() * most_splits)
-                                          : 0);
+  const int64_t most_splits = ceil_div(tiler.requests.most_keys, kLeastSplitKeys);
+  if (most_splits == 1) return 0;
+  const int most = kSlotWaves * kernel.ctas * kernel.groups * kernel.group_rows;
+  return static_cast<int>(
+      std::min<int64_t>(most, std::min<int64_t>(problem.query_rows(), most) * most_splits));
 }
 
 Costs estimate_costs(const Problem& problem, const KernelShape& kernel) {
@@ -42,7 +37,6 @@ Costs estimate_costs(const Problem& problem, const KernelShape& kernel) {
               .least_split = kLeastSplitKeys / block_keys};
   costs.saturating = std::min(1.15F / costs.memory_block, 1.F);
   if (const char* e = getenv("X_GUIDE")) costs.guide = atof(e);
-  if (const char* e = getenv("X_AFLOOR")) costs.afloor = atof(e);
   if (const char* e = getenv("X_SAT")) costs.saturating = atof(e);
   if (const char* e = getenv("X_FLOOR")) costs.floor = atof(e);
   if (const char* e = getenv("X_EVEN")) costs.evenness = atof(e);

@@ -102,9 +102,9 @@ __global__ void __launch_bounds__(kMostThreads)
       left = loads.add(own);
     }
     const int64_t rows = int64_t{request.tokens.size()} * tiler.heads;
-    int splits = balance.splits(own, left);
-    // A request whose splits do not fit the workspace stays whole.
-    const int64_t wanted = splits > 1 && rows * splits <= params.slots ? rows * splits : 0;
+    int splits = balance.splits(own, left, tiler.fill(request));
+    // Balance leaves room for them, but for extremes of both kinds of request at once.
+    const int64_t wanted = splits > 1 ? rows * splits : 0;
     const int64_t slots_end = slots.add(wanted);
     if (wanted == 0 || slots_end > params.slots) splits = 1;
 

@@ -3,7 +3,6 @@
 #pragma once
 
 #include "common/forward_output.hpp"
-#include "problem/stored_rows.hpp"
 #include "serving/balance.hpp"
 
 namespace attnbench::kernels::serving {
@@ -27,7 +26,7 @@ struct Schedule {
   attnbench_scale v_scale;
 
   [[nodiscard]] ATTNBENCH_HOST_DEVICE float score_scale(int request, int kv_head) const {
-    return scale_of(q_scale, request, kv_head) * scale_of(k_scale, request, kv_head);
+    return product_scale(q_scale, k_scale, request, kv_head);
   }
 };
 

@@ -46,6 +46,11 @@ struct Tiler {
     return tile_tokens.quotient(request.tokens.size() + tile_tokens.value() - 1);
   }
 
+  // The share of its tiles' rows that exist, roughly.
+  [[nodiscard]] ATTNBENCH_HOST_DEVICE float fill(const Request& request) const {
+    return smaller(static_cast<float>(request.tokens.size()) / static_cast<float>(tile_tokens.value()), 1.F);
+  }
+
   // One tile reads its keys faster than memory brings them; two that share them do not.
   [[nodiscard]] ATTNBENCH_HOST_DEVICE Bound bound(const Request& request) const {
     return tiles_a_pack(request) * packs_a_kv_head.value() > 1 ? kByArithmetic : kByMemory;

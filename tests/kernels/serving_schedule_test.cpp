@@ -148,7 +148,7 @@ Spread spread_of(const std::vector<Lengths>& requests) {
   for (int i = 0; i < tiler.requests.count; ++i) {
     const Loads own = measure(tiler, tiler.requests[i]);
     left = left + own;
-    spread.splits.push_back(balance.splits(own, left));
+    spread.splits.push_back(balance.splits(own, left, tiler.fill(tiler.requests[i])));
   }
   return spread;
 }
@@ -165,6 +165,22 @@ TEST(ServingBalance, ALongDecodeAmongShortOnesIsSplitWhereverItStands) {
     requests[place] = {1, 65536};
     const int keys_a_cta = (60 * 1024 + 65536) * 8 / 132;
     EXPECT_LE(65536 / spread_of(requests).splits[place], keys_a_cta * 1.1) << place;
+  }
+}
+
+TEST(ServingBalance, TheSplitsFitTheirSlots) {
+  for (int seed = 0; seed < 500; ++seed) {
+    Dice dice(seed);
+    std::vector<Lengths> requests(dice.among({1, 3, 16, 64, 300}));
+    const int queries = dice.among({1, 4, 32, 200});
+    for (Lengths& request : requests)
+      request = {dice.one_in(5) ? dice.among({0, 1, 32, 600}) : queries,
+                 dice.between(600, 1024 << dice.between(0, 7))};
+    const Spread spread = spread_of(requests);
+    int slots = 0;
+    for (size_t i = 0; i < requests.size(); ++i)
+      slots += spread.splits[i] > 1 ? spread.splits[i] * requests[i].queries * 32 : 0;
+    ASSERT_LE(slots, kSlotWaves * 132 * 128) << seed;
   }
 }
 
