@@ -1,5 +1,5 @@
 # DeepSeek's decode: all heads share one latent of 576 channels, whose first 512 are V. With 16 heads, which is
-# one GPU's share of eight, memory bandwidth is the limit; with all 128 it is the tensor cores.
+# one GPU's share of eight, memory bandwidth is the limit; all 128 keep the tensor cores as busy.
 name: mla
 impls: [cudnn, fused]
 baseline: cudnn
