@@ -8,6 +8,7 @@
 #include "base/random.hpp"
 #include "problem/features.hpp"
 #include "spec/lengths.hpp"
+#include "spec/pages.hpp"
 #include "spec/pattern.hpp"
 #include "spec/requests.hpp"
 
@@ -278,6 +279,14 @@ void add_edge_case(std::vector<CheckCase>& cases, const EdgeCase& edge, const Ch
   for (const Case& c : edge.gpu_shapes) add(c, true);
 }
 
+bool ends_within_a_page(const Case& c) {
+  if (!is_paged(c)) return false;
+  for (int64_t sequence = 0; sequence < sequence_count(c); ++sequence) {
+    if (keys_of(c, sequence).tokens.size() % c.page_size != 0) return true;
+  }
+  return false;
+}
+
 }  // namespace
 
 std::vector<CheckCase> check_cases(const CheckSelection& selection) {
@@ -295,6 +304,11 @@ std::vector<CheckCase> check_cases(const CheckSelection& selection) {
 bool is_known_limit(std::string_view edge, std::string_view impl) {
   return !edge.empty() && edge_case_named(edge).binds_only_fused && impl != "fused" &&
          !impl.starts_with("fused:");
+}
+
+bool is_known_limit(const CheckCase& c, std::string_view impl, std::string_view reason) {
+  return is_known_limit(c.edge, impl) ||
+         (impl == "cudnn" && reason.starts_with("O: not finite") && ends_within_a_page(c.problem));
 }
 
 }  // namespace attnbench

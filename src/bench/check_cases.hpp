@@ -57,4 +57,8 @@ std::vector<CheckCase> check_cases(const CheckSelection& selection);
 // True if the edge case binds only `fused`, so that a `wrong` row of `impl` is a known limit.
 bool is_known_limit(std::string_view edge, std::string_view impl);
 
+// The same for a row that is `wrong` with this reason, and also true where cuDNN has let the NaN in the rest
+// of a sequence's last page into O. Needs a resolved case.
+bool is_known_limit(const CheckCase& c, std::string_view impl, std::string_view reason);
+
 }  // namespace attnbench

@@ -65,7 +65,8 @@ std::string repeat_command(const Sweep& sweep, const CheckCase& c, const std::st
 void check_case(Supervisor& supervisor, const Sweep& sweep, const CheckCase& c,
                 std::vector<CheckedRow>& checked) {
   for (const Row& row : supervisor.run({c.problem, sweep.settings.impls, c.edge})) {
-    const bool known_limit = std::holds_alternative<Wrong>(row.outcome) && is_known_limit(c.edge, row.impl);
+    const auto* wrong = std::get_if<Wrong>(&row.outcome);
+    const bool known_limit = wrong != nullptr && is_known_limit(c, row.impl, wrong->reason);
     checked.push_back({row, c.edge, known_limit, repeat_command(sweep, c, row.impl)});
   }
 }

@@ -120,6 +120,17 @@ TEST(CheckCases, FusedHasNoKnownLimits) {
   EXPECT_FALSE(is_known_limit("", "naive"));
 }
 
+TEST(CheckCases, OnlyCudnnIsExcusedForTheNanInALastPage) {
+  constexpr std::string_view kNan = "O: not finite, first at batch 0, head 0, token 0, column 0";
+  const CheckCase partial = check_cases({.edge = "page-edge"}).front();
+  EXPECT_TRUE(is_known_limit(partial, "cudnn", kNan));
+  EXPECT_FALSE(is_known_limit(partial, "cudnn", "O: relative error 0.1 (limit 0.002)"));
+  EXPECT_FALSE(is_known_limit(partial, "fused", kNan));
+  EXPECT_FALSE(is_known_limit(partial, "mine", kNan));
+  EXPECT_FALSE(is_known_limit(check_cases({.edge = "page-overflow"}).front(), "cudnn", kNan));
+  EXPECT_FALSE(is_known_limit(check_cases({.edge = "request-edge"}).front(), "cudnn", kNan));
+}
+
 TEST(Sampling, AlwaysTakesTheCornersAndTileEdges) {
   const Case c = {{.batch = 5, .heads = 6, .kv_heads = 3, .seq = 1000, .seq_kv = 700}};
   std::set<Triple> rows;

@@ -94,5 +94,11 @@ TEST(CudnnBatch, OnlyAPageTableKeepsEmptySequences) {
   EXPECT_EQ(packed_batch({.page_size = 4}, {starts, {}}, true).queries.lengths, (std::vector{8, 0, 8}));
 }
 
+TEST(CudnnBatch, ATableRepeatsEachSequencesLastPage) {
+  std::vector<int32_t> table = {4, 0, 0, 0, 0, 0, 2, 5, 0, 3, 6, 1};
+  repeat_last_pages(table, {.lengths = {16, 0, 17, 48}}, 16);
+  EXPECT_EQ(table, (std::vector{4, 4, 4, 0, 0, 0, 2, 5, 5, 3, 6, 1}));
+}
+
 }  // namespace
 }  // namespace attnbench::cudnn

@@ -48,13 +48,16 @@ void expect_same_reference(Device& gpu, const Case& c, const Rounding& rounding 
   for (size_t index = 0; index < on_gpu.inputs().size(); ++index) {
     const Tensor& input = on_gpu.inputs()[index];
     input.buffer.poison();
-    gpu.fill_normal(input.view, index, 0, 1);
+    // The model is for inputs whose scales are powers of two, so that their real values need no rounding.
+    const bool is_scale = is_quantised(c) && input.view.dtype == Dtype::kF32;
+    gpu.fill_normal(input.view, index, is_scale ? (index % 2 == 0 ? 2.F : 0.25F) : 0.F, is_scale ? 0.F : 1.F);
     gpu.download(on_cpu.inputs()[index].buffer.data(), input.buffer.data(), input.buffer.bytes());
   }
   const std::vector<RowId> rows = all_rows(on_gpu.problem().q);
   const QueryReference by_query = gpu.reference_query_rows(on_gpu.problem(), rows, rounding);
   const QueryReference expected_by_query = cpu.reference_query_rows(on_cpu.problem(), rows, rounding);
   expect_same(by_query.o, expected_by_query.o, rounding);
+  if (!has_backward(c)) return;
   expect_same(by_query.d_q, expected_by_query.d_q, rounding);
 
   std::vector<int64_t> keys(static_cast<size_t>(c.seq_kv));
@@ -111,7 +114,8 @@ TEST_F(GpuDevice, ReferenceAgreesWithTheCpus) {
 
 TEST_F(GpuDevice, TheModelOfFlashAttentionAgreesWithTheCpus) {
   for (const DtypeInfo& info : kDtypeTable) {
-    const Case c{{2, 4, 2, 40, 300, 24, info.dtype, true, CausalAlign::kBottomRight, 0, Pass::kFwdBwd}};
+    const Pass pass = info.dtype == Dtype::kE4m3 ? Pass::kFwd : Pass::kFwdBwd;
+    const Case c{{2, 4, 2, 40, 300, 24, info.dtype, true, CausalAlign::kBottomRight, 0, pass}};
     expect_same_reference(gpu(), c, Rounding(c));
   }
 }

@@ -45,10 +45,8 @@ bool fits_fused(const Case& c, bool on_hopper) {
       on_hopper && c.mla && c.head_dim == 576 && c.value_dim() == 512 && element_bytes(c.dtype) == 2;
   if (std::max(c.head_dim, c.value_dim()) > 256 && !is_latent) return false;
   if (!is_quantised(c)) return true;
-  if (!on_hopper || has_backward(c) || has_dropout(c) || c.mask != Label::kNone ||
-      c.block_mask != Label::kNone)
-    return false;
-  return c.quantised_kv || (!is_paged(c) && c.softcap == 0 && !c.sinks);
+  return on_hopper && !has_backward(c) && !has_dropout(c) && c.mask == Label::kNone &&
+         c.block_mask == Label::kNone;
 }
 
 TEST_P(Implementations, PassTheEdgeCasesAndRandomShapes) {
@@ -166,25 +164,58 @@ TEST_F(LargeCases, NaiveDequantisesFp8) {
   }
 }
 
-TEST_F(LargeCases, CudnnRunsRequestsPagesAndFp8) {
-  if (!std::filesystem::exists(module_path("attnbench_cudnn"))) GTEST_SKIP() << "built without cuDNN";
-  const std::string shape = "--impls cudnn --heads 8 --kv-heads 2 --head-dim 128 ";
-  expect_all_ok(shape + "--dtypes bf16 --requests 4q1s512,q256_2q1s1k_q128s384 --page-size 0,16");
-  if (is_hopper()) expect_all_ok(shape + "--dtypes fp8 --batch 2 --seq 512 --causal true");
-}
-
 TEST_F(LargeCases, BreakdownTimesTheBaselinesThreeStages) {
   const nlohmann::json rows = expect_all_ok("--impls naive --sizes small --breakdown");
   EXPECT_EQ(rows.at(0).at("stages").size(), 3U);
 }
 
-TEST_F(LargeCases, CudnnRunsMasksGroupsDecodeAndGradients) {
-  if (!std::filesystem::exists(module_path("attnbench_cudnn"))) GTEST_SKIP() << "built without cuDNN";
-  const std::string shape = "--impls cudnn --batch 2 --heads 4 --kv-heads 2 --seq-kv 384 --causal true ";
-  expect_all_ok(shape + "--seq 1,200 --window 0,50");
-  expect_all_ok(shape + "--seq 256 --causal-align top-left --pass fwd+bwd --deterministic false,true");
+// cuDNN compiles for seconds a case, so each test has few, and they run side by side.
+class Cudnn : public UnsanitizedGpuTest {
+ protected:
+  void SetUp() override {
+    if (!std::filesystem::exists(module_path("attnbench_cudnn"))) GTEST_SKIP() << "built without cuDNN";
+    UnsanitizedGpuTest::SetUp();
+  }
+
+  static std::string flags(const char* own) {
+    return fmt::format("--impls cudnn --heads 4 --kv-heads 2 {}", own);
+  }
+};
+
+TEST_F(Cudnn, RunsMasksGroupsAndDecode) {
+  expect_all_ok(flags("--batch 2 --seq 1,200 --seq-kv 384 --causal true --window 0,50"));
+}
+
+TEST_F(Cudnn, RunsGradients) {
+  expect_all_ok(
+      flags("--batch 2 --seq 256 --seq-kv 384 --causal true --causal-align top-left --pass fwd+bwd "
+            "--deterministic false,true"));
+}
+
+TEST_F(Cudnn, RunsTheOptionsOfModels) {
+  const std::string shape = flags("--batch 2 --seq 384 --causal true --dtypes bf16 --pass fwd+bwd ");
   for (const char* option : {"--head-dim 192 --v-head-dim 128", "--softcap 30 --window 0,50", "--sinks"})
-    expect_all_ok(shape + "--seq 384 --dtypes bf16 --pass fwd+bwd " + option);
+    expect_all_ok(shape + option);
+}
+
+TEST_F(Cudnn, RunsRequests) {
+  expect_all_ok(flags("--head-dim 128 --dtypes bf16 --requests 4q1s512,q256_2q1s1k_q128s384"));
+}
+
+// The shorter requests end with a page but within a tile, and the entries after theirs name a page of NaN.
+TEST_F(Cudnn, RunsWholePages) {
+  expect_all_ok(
+      flags("--head-dim 128 --dtypes bf16 --page-size 16 "
+            "--requests q1s512_3q1s80,q272_2q1s1k_q128s400"));
+}
+
+TEST_F(Cudnn, RunsFp8AndIsKeptFromTheSizeAtWhichItFaults) {
+  if (!is_hopper()) GTEST_SKIP() << "needs sm_90";
+  const nlohmann::json rows =
+      checked_rows(flags("--dtypes fp8 --batch 2 --seq 512 --causal true --head-dim 128,256"));
+  ASSERT_EQ(rows.size(), 2U);
+  EXPECT_EQ(rows[0]["status"], "ok");
+  EXPECT_EQ(rows[1]["status"], "unsupported");
 }
 
 }  // namespace

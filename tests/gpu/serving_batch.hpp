@@ -96,6 +96,14 @@ class ServingBatch {
     if (is_paged(problem_)) deal_pages(requests);
   }
 
+  // Of every fourth pair of a request and a KV head, from the given one on.
+  void zero_scales(attnbench_scale Problem::*scale, size_t first) {
+    std::vector<float> scales(problem_.sequences * problem_.kv_heads);
+    gpu_.download(scales.data(), (problem_.*scale).data, scales.size() * sizeof(float));
+    for (size_t i = first; i < scales.size(); i += 4) scales[i] = 0;
+    upload((problem_.*scale).data, scales);
+  }
+
   // Plans, and returns a call that only enqueues. It holds its own workspace.
   std::function<void()> forward(const char* variant) const {
     auto abi = std::make_shared<AbiProblem<attnbench_params>>(as_given());

@@ -219,6 +219,39 @@ TEST_F(ServingSweep, Fp8ForAllThreeInputs) {
   }
   expect_right(with(with(fp8, &Attention::head_dim, 192), &Attention::v_head_dim, 128), kMixed);
   expect_right(with(fp8, &Attention::window, 100), kMixed);
+  expect_right(with(with(fp8, &Attention::page_size, 16), &Attention::softcap, 2), kMixed);
+}
+
+// Quantising a head of zeros gives such a scale. Its weights are then equal, and hidden keys stay hidden.
+TEST_F(ServingSweep, AScaleOfQOrKMayBeZero) {
+  if (gpu().properties().major != 9) GTEST_SKIP() << "needs sm_90";
+  const auto test = [&](const Attention& shape, std::span<const Request> requests, const char* variant) {
+    SCOPED_TRACE(describe(Case{shape}));
+    ServingBatch batch(gpu(), shape, requests);
+    batch.zero_scales(&Problem::k_scale, 1);
+    if (shape.dtype == Dtype::kE4m3) batch.zero_scales(&Problem::q_scale, 2);
+    const auto forward = batch.forward(variant);
+    forward();
+    batch.expect_right();
+  };
+  const Attention fp8 = with(kPaged, &Attention::dtype, Dtype::kE4m3);
+  const Attention cached = with(kPaged, &Attention::quantised_kv, true);
+  test(with(fp8, &Attention::page_size, 0), kMixed, "fp8");
+  test(fp8, kMixed, nullptr);
+  test(with(cached, &Attention::sinks, true), kDecodes, nullptr);
+  test(with(with(cached, &Attention::sinks, true), &Attention::softcap, 2), kMixed, nullptr);
+  test(with(kMla, &Attention::quantised_kv, true), kDecodes, nullptr);
+}
+
+// Each multiprocessor takes many tiles of one block. One request among them is long enough to be split.
+TEST_F(ServingSweep, ThousandsOfShortDecodes) {
+  std::vector<Request> requests(3001, {1, 40});
+  expect_right(kPaged, requests);
+  for (int32_t i = 0; i < std::ssize(requests); ++i) requests[i] = {i % 97 == 5 ? 0 : 1, 1 + i * 7 % 150};
+  requests[300].keys = 9000;
+  expect_right(with(kPaged, &Attention::window, 24), requests);
+  expect_right(with(kPaged, &Attention::quantised_kv, true), requests);
+  expect_right(kMla, std::span(requests).first(601));
 }
 
 }  // namespace

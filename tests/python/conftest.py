@@ -1,3 +1,5 @@
+import sys
+
 import pytest
 
 
@@ -11,6 +13,7 @@ def kernel_device(device, monkeypatch):
         from attnbench import _library
 
         monkeypatch.setattr(_library, "_enqueue", host_library.enqueue)
-    torch.compiler.reset()
+    if "torch._dynamo" in sys.modules:  # which takes seconds to import, and which few tests need
+        torch.compiler.reset()
     torch.manual_seed(0)
     return device

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <span>
 #include <utility>
 #include <vector>
 
@@ -63,6 +64,17 @@ inline Batch packed_batch(const Attention& attention, const Sequences& sequences
   batch.keys.is_ragged = batch.queries.is_ragged && !is_paged(attention);
   batch.needs_lengths = batch.queries.is_ragged || is_paged(attention);
   return batch;
+}
+
+// cuDNN may load a whole tile of keys, and weigh those past a sequence's end with 0. So the entries past a
+// sequence's last page are made to name that page again.
+inline void repeat_last_pages(std::span<int32_t> table, const Side& keys, int64_t page_size) {
+  const size_t width = table.size() / keys.lengths.size();
+  for (size_t i = 0; i < keys.lengths.size(); ++i) {
+    const std::span<int32_t> row = table.subspan(i * width, width);
+    const auto pages = static_cast<size_t>((keys.lengths[i] + page_size - 1) / page_size);
+    if (pages > 0) std::ranges::fill(row.subspan(pages), row[pages - 1]);
+  }
 }
 
 }  // namespace attnbench::cudnn

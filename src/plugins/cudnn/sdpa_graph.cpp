@@ -108,6 +108,23 @@ std::vector<int32_t> download_starts(const int32_t* starts, int64_t sequences) {
   return copy;
 }
 
+// Dense [sequences, width].
+std::vector<int32_t> download_table(const PageTable& table, int64_t sequences) {
+  std::vector<int32_t> copy(sequences * table.width);
+  const size_t row_bytes = table.width * sizeof(int32_t);
+  check(cudaMemcpy2D(copy.data(), row_bytes, table.entries, table.stride * sizeof(int32_t), row_bytes,
+                     sequences, cudaMemcpyDeviceToHost));
+  return copy;
+}
+
+// cuDNN 9.19 accepts a head_dim of 256 there, in pages or not, and then faults.
+void decline_faulting_fp8(const Problem& problem) {
+  int major = 0;
+  check(cudaDeviceGetAttribute(&major, cudaDevAttrComputeCapabilityMajor, current_device()));
+  if (major == 9 && (std::max(problem.head_dim, problem.value_dim()) > 128 || is_paged(problem)))
+    throw Declined("is not given pages or head sizes over 128 in e4m3 on Hopper, where 9.19 has faulted");
+}
+
 Batch batch_of(const Problem& problem) {
   if (!is_packed(problem)) return dense_batch(problem);
   const std::vector<int32_t> queries = download_starts(problem.sequence_starts, problem.sequences);
@@ -155,6 +172,7 @@ class Graph final : public SdpaGraph {
   }
 
   void build_forward() {
+    if (problem_.dtype == Dtype::kE4m3) decline_faulting_fp8(problem_);
     const bool training = has_backward(problem_);
     auto attributes = scaled_and_masked<fe::graph::SDPA_attributes>(problem_, batch_.band);
     add_pattern(attributes);
@@ -297,9 +315,12 @@ class Graph final : public SdpaGraph {
     if (!std::has_single_bit(static_cast<uint64_t>(problem_.page_size)))
       throw Declined("takes only pages whose size is a power of two");
     const PageTable& table = problem_.page_table;
+    std::vector<int32_t> entries = download_table(table, problem_.batch);
+    repeat_last_pages(entries, batch_.keys, problem_.page_size);
+    const int32_t* address = upload(entries);
     const auto as_table = [&](const char* name) {
-      Tensor node = as_array(input(name), table.entries, fe::DataType_t::INT32, problem_.batch);
-      node->set_dim({problem_.batch, 1, table.width, 1}).set_stride({table.stride, table.stride, 1, 1});
+      Tensor node = as_array(input(name), address, fe::DataType_t::INT32, problem_.batch);
+      node->set_dim({problem_.batch, 1, table.width, 1}).set_stride({table.width, table.width, 1, 1});
       return node;
     };
     // The longest length that it is told of must end in the table's last page.
