@@ -60,10 +60,9 @@ end_kernel_family()
 
 # Serving batches, and caches in pages or in e4m3.
 kernel_family(sm90 serving ServingConfig)
+kernel(64 serving-tall warpgroups=3 block_keys=96 stages=6 q_stages=2 staged_columns=64 tall=true)
 kernel(64 serving block_keys=128 stages=4 q_stages=2 early_weights=48 ping_pong=false)
-kernel(128 serving block_keys=128 stages=3 early_weights=24)
-kernel(128 xa block_keys=128 stages=3 value_stages=2 staged_columns=128 early_weights=24)
-kernel(128 xb warpgroups=3 block_keys=64 stages=5 value_stages=4 staged_columns=64)
+kernel(128 serving block_keys=128 stages=3 shallow_values=true early_weights=24)
 kernel(192 serving value_dim=128 block_keys=128 stages=2 early_weights=24)
 kernel(256 serving block_keys=64 stages=2)
 kernel(64 serving-e4m3 block_keys=128 stages=4 q_stages=2 early_weights=32 ping_pong=false quantised=true)
@@ -79,14 +78,9 @@ end_kernel_family()
 
 kernel_family(fp8 forward ForwardConfig)
 kernel(64 fp8 warpgroups=3 block_keys=128 stages=4 q_stages=2)
-kernel(64 fa warpgroups=3 block_keys=160 stages=3 q_stages=2)
-kernel(64 fb warpgroups=3 block_keys=128 stages=4 q_stages=2 ping_pong=false)
 kernel(128 fp8 warpgroups=3 block_keys=96 stages=4 q_stages=2)
-kernel(128 fa warpgroups=3 block_keys=96 stages=4 q_stages=2 ping_pong=false)
-kernel(128 fb warpgroups=3 block_keys=64 stages=4 q_stages=2 early_weights=24)
 kernel(192 fp8 value_dim=128 warpgroups=3 block_keys=96 stages=3)
 kernel(256 fp8 warpgroups=2 block_keys=128)
-kernel(256 fa warpgroups=2 block_keys=96 early_weights=16)
 end_kernel_family()
 
 # A block is as wide as registers allow, and has as many stages as shared memory does.

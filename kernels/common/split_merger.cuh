@@ -7,10 +7,15 @@
 
 namespace attnbench::kernels {
 
+// kCount is 1 or a multiple of 4.
 template <int kCount>
-__device__ __forceinline__ Vector<float, kCount> load_past_l1(const float* from) {
-  const auto loaded = __ldcg(reinterpret_cast<const std::conditional_t<kCount == 4, float4, float>*>(from));
-  return reinterpret_cast<const Vector<float, kCount>&>(loaded);
+__device__ __forceinline__ void load_past_l1(float (&to)[kCount], const float* from) {
+  using Piece = std::conditional_t<kCount == 1, float, float4>;
+#pragma unroll
+  for (int i = 0; i < kCount; i += 4) {
+    const Piece piece = __ldcg(reinterpret_cast<const Piece*>(from + i));
+    memcpy(&to[i], &piece, sizeof(piece));
+  }
 }
 
 // A thread takes kColumns of the row, and has the loads of kBatch splits in flight together: its time is
@@ -29,13 +34,13 @@ __device__ __forceinline__ void merge_splits_of_row(const ForwardOutput& out, Ro
   float total[kColumns] = {};
   for (int first = 0; first < splits; first += kBatch) {
     float2 state[kBatch];
-    Vector<float, kColumns> value[kBatch] = {};
+    float value[kBatch][kColumns] = {};
     float raised = reference;
 #pragma unroll
     for (int i = 0; i < kBatch; ++i) {
       const bool exists = first + i < splits;
       state[i] = exists ? __ldcg(states + first + i) : float2{-kInfinity, 0.F};
-      if (exists) value[i] = load_past_l1<kColumns>(values + (first + i) * out.value_dim);
+      if (exists) load_past_l1(value[i], values + (first + i) * out.value_dim);
     }
 #pragma unroll
     for (int i = 0; i < kBatch; ++i) raised = fmaxf(raised, state[i].x);
@@ -50,7 +55,7 @@ __device__ __forceinline__ void merge_splits_of_row(const ForwardOutput& out, Ro
       const float weight = ptx::exp2((state[i].x - shift) * out.scale.log2);
       sum += weight * state[i].y;
 #pragma unroll
-      for (int j = 0; j < kColumns; ++j) total[j] += weight * value[i].element[j];
+      for (int j = 0; j < kColumns; ++j) total[j] += weight * value[i][j];
     }
   }
   Vector<T, kColumns> merged;

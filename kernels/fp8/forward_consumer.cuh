@@ -32,31 +32,29 @@ class ForwardConsumer {
         tiles_(shared.queue, thread.warpgroup) {}
 
   __device__ __forceinline__ void run() {
-    bool follows = false;  // this tile's first step has run, paired with the previous tile's last
     while (tiles_.blocks() > 0) {
       if (tiles_.own().empty()) {
         skip_tile();
         continue;
       }
-      if (!follows) {
-        sit_out(tiles_.own().begin);
-        first_step<false>({});
-      }
-#pragma unroll 1
-      for (int step = tiles_.own().begin + 1; step < tiles_.own().end; ++step) later_step(step);
-      const Ended ended{&tiles_.tile(), tiles_.own().size() > kFlushSteps};
-      const int trailing = tiles_.blocks() - tiles_.own().end;
-      if (trailing == 0) tiles_.next();
-      follows = trailing == 0 && tiles_.own().holds(0);
-      if (follows) {
+      sit_out(tiles_.own().begin);
+      first_step<false>(nullptr);
+      int trailing = 0;
+      const Slot* ended = nullptr;
+      while (true) {
+        later_steps();
+        trailing = tiles_.blocks() - tiles_.own().end;
+        ended = &tiles_.slot();
+        if (trailing != 0) break;
+        tiles_.next();
+        if (!tiles_.own().holds(0)) break;
         first_step<true>(ended);
-      } else {
-        issue_output();
-        await_output();
-        store(ended, softmax_, scale_log2_);
-        sit_out(trailing);
-        if (trailing != 0) tiles_.next();
       }
+      issue_output();
+      await_output();
+      store(*ended, softmax_, scale_log2_);
+      sit_out(trailing);
+      if (trailing != 0) tiles_.next();
     }
     ptx::wait_stores_read();
   }
@@ -68,23 +66,25 @@ class ForwardConsumer {
   static constexpr int kOutputs = Shared::kValueDim / 2;
   static constexpr int kEarlyWeights = Shared::kEarlyWeights;
   static constexpr int kFlushSteps = Shared::kFlushKeys / kBlockKeys;
+  static constexpr bool kStoresFirst = kOutputs > 64;  // there are no registers for two tiles' softmaxes
   static constexpr float kLiftLog2 = 4;
   static constexpr float kLift = 16;
   static constexpr float kFallLog2 = 6;
 
-  struct Ended {
-    const Tile* tile;
-    bool flushed;
-  };
+  using Slot = typename Shared::Queue::Slot;
 
   template <bool kOverlap>
-  __device__ __forceinline__ void first_step(Ended ended) {
+  __device__ __forceinline__ void first_step(const Slot* ended) {
     const int step = tiles_.own().begin;
     q_ring().wait_full(q_at_);
     issue_products<kOverlap>();
     const float scale_before = scale_log2_;
     scale_log2_ = params_.out.scale.log2 * score_scale(tiles_.tile(), 0);
     await_scores<kOverlap>(step);
+    if constexpr (kOverlap && kStoresFirst) {
+      await_output();
+      store(*ended, softmax_, scale_before);
+    }
     const bool unmasked = tiles_.unmasked(step);
     if (!unmasked) mask(step);
 
@@ -101,14 +101,24 @@ class ForwardConsumer {
     }
     // The maximum of a few keys would lose its bet.
     bet_.start({softmax_.sum[0] / kLift, softmax_.sum[1] / kLift}, fair && unmasked);
-    faint_ = 0;
-    if constexpr (kOverlap) {
+    if constexpr (kOverlap && !kStoresFirst) {
       sm90::keep_before_wait(scores_, shared_.v_ring, v_at_);
       await_output();
     }
     pack_weights([&](int i) { return scores_[i]; });
-    if constexpr (kOverlap) store(ended, before, scale_before);
+    if constexpr (kOverlap && !kStoresFirst) store(*ended, before, scale_before);
     o_started_ = false;
+  }
+
+  // O is a step behind, so a flush after step n of the warpgroup's own takes n blocks.
+  __device__ __forceinline__ void later_steps() {
+    for (int step = tiles_.own().begin + 1, flush_at = step + kFlushSteps;; flush_at += kFlushSteps) {
+#pragma unroll 1
+      for (const int end = smaller(flush_at, tiles_.own().end); step < end; ++step) later_step(step);
+      if (step != flush_at) return;
+      if (long_sum().flush(o_, softmax_, scale_log2_, step == tiles_.own().begin + 1 + kFlushSteps))
+        bet_.rest();
+    }
   }
 
   __device__ __forceinline__ void later_step(int step) {
@@ -123,7 +133,7 @@ class ForwardConsumer {
     bool fair = false;
     if (!(betting & unmasked)) {  // one branch on the usual path
       if (!unmasked) mask(step);
-      if (!betting) fair = fall_and_raise(weigh, correction) && unmasked;
+      if (!betting) fair = fall_and_raise(step, weigh, correction) && unmasked;
     }
     lift(weigh);
     float early[larger(kEarlyWeights, 1)];
@@ -151,25 +161,20 @@ class ForwardConsumer {
       bet_.observe(correction, fair);
     }
     softmax_.accept({sums[0] + sums[2], sums[1] + sums[3]});
-
-    const auto taken = static_cast<unsigned>(step - tiles_.own().begin);
-    if (__builtin_expect(taken % kFlushSteps == 0, 0)) {
-      faint_ = long_sum().flush(o_, softmax_, scale_log2_, taken == kFlushSteps);
-      if (__any_sync(kAllLanes, faint_ != 0)) bet_.rest();
-    }
   }
 
-  __device__ __forceinline__ bool fall_and_raise(Weigher& weigh, float (&correction)[2]) {
+  __device__ __forceinline__ bool fall_and_raise(int step, Weigher& weigh, float (&correction)[2]) {
+    const auto taken = static_cast<unsigned>(step - tiles_.own().begin - 1);
+    const int faint = taken > 0 && taken % kFlushSteps == 0 ? long_sum().faint() : 0;
     float growth[2];
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
       const float was = softmax_.reference[half];
-      const bool falls = (faint_ >> half & 1) != 0;
+      const bool falls = (faint >> half & 1) != 0;
       if (falls) softmax_.reference[half] -= kFallLog2 * ptx::reciprocal(scale_log2_);
       growth[half] = falls ? ptx::exp2((was - softmax_.reference[half]) * scale_log2_) : 1.F;
       softmax_.sum[half] *= growth[half];
     }
-    faint_ = 0;
     const bool fair = softmax_.raise<T>(scores_, weigh, correction);
     correction[0] *= growth[0];
     correction[1] *= growth[1];
@@ -247,9 +252,10 @@ class ForwardConsumer {
             shared_.flushed[thread_.warpgroup][thread_.quad()], thread_.lane};
   }
 
-  __device__ __forceinline__ void store(Ended ended, OnlineSoftmax softmax, float scale_log2) {
-    const Tile& tile = *ended.tile;
-    if (ended.flushed) long_sum().gather(o_, softmax, scale_log2);
+  __device__ __forceinline__ void store(const Slot& ended, OnlineSoftmax softmax, float scale_log2) {
+    const Tile& tile = ended.tile;
+    if (ended.share[thread_.warpgroup].blocks.size() > kFlushSteps)
+      long_sum().gather(o_, softmax, scale_log2);
     softmax.finish();
     const auto factor = [&](int half) {
       return scale_of(params_.v_scale, sequence(tile, half), tile.kv_head) * normaliser(softmax.sum[half]);
@@ -349,7 +355,6 @@ class ForwardConsumer {
   OnlineSoftmax softmax_;
   Bet bet_;
   float scale_log2_ = 0;
-  int faint_ = 0;           // what the latest flush returned, until the references fall
   bool o_started_ = false;  // until then, P * V overwrites O
   float scores_[kScores];
   float o_[kOutputs];

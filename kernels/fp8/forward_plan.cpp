@@ -110,8 +110,7 @@ bool suits_fp8_cores(const Problem& problem, const Card& card) {
   constexpr int64_t kLong = 1024;
   const int64_t sequences = std::max<int64_t>(problem.sequences, 1);
   const int64_t queries = problem.seq / sequences;
-  if (sequences > 1 && has_cached_keys(problem) && queries < kLong)
-    return false;  // the mean may hide decodes
+  if (has_cached_keys(problem)) return false;  // the mean may hide decodes
   if (problem.seq_kv / sequences < kLong) return queries > kWarpRows || problem.seq == problem.seq_kv;
   const bool fills_card = count_query_tiles(problem, {2, kWarpgroupRows}) >= card.sms / 2;
   return fills_card && queries > kWarpgroupRows && queries * problem.group() > int64_t{4} * kWarpgroupRows;

@@ -13,6 +13,7 @@ namespace attnbench::kernels::fp8 {
 struct Flushed {
   float reference[2];
   float sum[2];
+  int faint;
 };
 
 template <int kCount>
@@ -24,10 +25,13 @@ class LongSum {
   __device__ __forceinline__ LongSum(Staging& staging, Flushed& state, int lane)
       : leading_(reinterpret_cast<Vector<uint32_t>*>(staging.bytes) + lane), state_(state), lane_(lane) {}
 
-  // Returns a bit for each of the thread's rows whose latest keys weigh too little for e4m3, but not too
-  // little to matter. Its reference should fall.
-  __device__ __forceinline__ int flush(float (&o)[kCount], const OnlineSoftmax& softmax, float scale_log2,
-                                       bool first) {
+  // A bit for each of the thread's rows whose keys between the last two flushes weigh too little for e4m3,
+  // but not too little to matter. Its reference should fall.
+  __device__ __forceinline__ int faint() const { return state_.faint; }
+
+  // Returns whether any of the warp's rows is faint.
+  __device__ __forceinline__ bool flush(float (&o)[kCount], const OnlineSoftmax& softmax, float scale_log2,
+                                        bool first) {
     float factor[2] = {};
     if (first) {
       ptx::wait_stores_read();  // of the previous tile's O
@@ -52,19 +56,18 @@ class LongSum {
 
     constexpr float kFaintSum = 64;
     constexpr float kNegligible = 0x1p-16F;
-    int faint = 0;
-    Flushed now;
+    Flushed now{};
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
       now.reference[half] = softmax.reference[half];
       now.sum[half] = sum_across<4>(softmax.sum[half]);
       const float latest = now.sum[half] - (first ? 0.F : state_.sum[half] * factor[half]);
-      if (latest < kFaintSum && latest > kNegligible * now.sum[half]) faint |= 1 << half;
+      if (latest < kFaintSum && latest > kNegligible * now.sum[half]) now.faint |= 1 << half;
     }
     __syncwarp();
     if (lane_ % 4 == 0) state_ = now;
     __syncwarp();
-    return faint;
+    return __any_sync(kAllLanes, now.faint != 0);
   }
 
   // Makes `o` the whole sum, after a flush.

@@ -77,6 +77,9 @@ class Divisor {
   }
   [[nodiscard]] ATTNBENCH_HOST_DEVICE int remainder(int n) const { return n - quotient(n) * value_; }
 
+  explicit ATTNBENCH_HOST_DEVICE operator int() const { return value_; }
+  friend ATTNBENCH_HOST_DEVICE int operator%(int n, const Divisor& divisor) { return divisor.remainder(n); }
+
  private:
   int value_ = 1;
   uint32_t multiplier_ = 1U << 31;

@@ -23,7 +23,8 @@ struct Requests {
   int most_tokens;
   int most_keys;
   int reach;  // a query sees keys less than this far from its diagonal
-  int chunk;  // 0 is none
+  Divisor chunk;
+  bool chunked;
   bool causal;
   bool top_left;
 
@@ -44,7 +45,8 @@ struct Requests {
     const int diagonal = clamped(token, request.tokens.begin, request.tokens.end - 1) + request.diagonal;
     const Range keys = request.keys;
     Range seen{diagonal - reach + 1, diagonal + (causal ? 1 : reach)};
-    if (chunk != 0) seen = seen.within(chunk_of(diagonal, keys.begin, chunk));
+    const Range own = chunk_of(diagonal, keys.begin, chunk);
+    seen = chunked ? seen.within(own) : seen;
     return {clamped(seen.begin, keys.begin, keys.end), clamped(seen.end, keys.begin, keys.end)};
   }
 
@@ -79,7 +81,8 @@ constexpr Requests requests_of(const Problem& problem) {
           .most_tokens = static_cast<int>(problem.seq),
           .most_keys = static_cast<int>(smaller<int64_t>(most_keys, kMaxLength)),
           .reach = static_cast<int>(problem.window > 0 ? smaller(problem.window, kNoWindow) : kNoWindow),
-          .chunk = static_cast<int>(smaller<int64_t>(problem.chunk, kMaxLength)),
+          .chunk = Divisor(static_cast<int>(clamped<int64_t>(problem.chunk, 1, kMaxLength))),
+          .chunked = problem.chunk != 0,
           .causal = problem.causal,
           .top_left = problem.causal_align == CausalAlign::kTopLeft};
 }

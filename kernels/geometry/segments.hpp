@@ -18,10 +18,11 @@ struct KeyBounds {
   }
 };
 
-// The keys that share a chunk with `key`, when chunks count from `first_key`.
-ATTNBENCH_HOST_DEVICE Range chunk_of(int key, int first_key, int chunk) {
+// The keys that share a chunk with `key`, when chunks count from `first_key`. `chunk` is an int or a Divisor.
+template <typename Size>
+ATTNBENCH_HOST_DEVICE Range chunk_of(int key, int first_key, Size chunk) {
   if (key < first_key) return {first_key, first_key};
-  return Range{0, chunk}.shifted(key - (key - first_key) % chunk);
+  return Range{0, static_cast<int>(chunk)}.shifted(key - (key - first_key) % chunk);
 }
 
 struct Segments {

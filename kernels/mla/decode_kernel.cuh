@@ -24,7 +24,9 @@ template <typename Variant>
 struct DecodeShared {
   static constexpr int kHeadDim = Variant::kConfig.head_dim;
   static constexpr int kValueDim = Variant::kConfig.value_dim;
+  static constexpr bool kQuantised = Variant::kConfig.quantised;
   static constexpr int kCtas = Variant::kConfig.ctas;
+  static constexpr int kBlockKeys = mla::kBlockKeys;
   static constexpr int kStages = 3;
   static constexpr int kFinishingWarps = 2;
   static constexpr int kThreads = 4 * kWarpgroupThreads;
@@ -35,7 +37,7 @@ struct DecodeShared {
   static constexpr int kHeldColumns = 384;  // of Q, in the scorer's registers
 
   using Queue = sm90::TileQueue<1, kStages, RequestTile>;
-  using KTile = sm90::CacheTile<kBlockKeys, kHeadDim, Variant::kConfig.quantised, kCtas == 2>;
+  using KTile = sm90::CacheTile<kBlockKeys, kHeadDim, kQuantised, kCtas == 2>;
   using PTile = sm90::SharedTile<kWarpgroupRows, kBlockKeys>;
   using ByRows = float2[kWarpgroupRows / 2];  // as four neighbouring threads hold them
 
@@ -65,6 +67,7 @@ class Scorer {
     for (sm90::TileReader tiles(shared_.queue, 0); tiles.blocks() > 0; tiles.next()) {
       load_q(tiles.tile());
       softmax_ = {};
+      bet_ = {};
 #pragma unroll 1
       for (int block = 0; block < tiles.blocks(); ++block, at_.advance()) {
         score();
@@ -144,7 +147,8 @@ class Scorer {
   }
 
   __device__ __forceinline__ void weigh(const RequestTile& tile, int block, bool unmasked) {
-    const ScoreScale scale = params_.out.scale.times(tile.score_scale);
+    const ScoreScale scale =
+        Shared::kQuantised ? params_.out.scale.times(tile.score_scale) : params_.out.scale;
     if (scale.capped()) cap_scores<T>(scores_, scale);
     if (!unmasked) {
 #pragma unroll
@@ -155,19 +159,37 @@ class Scorer {
                     thread_.lane);
       }
     }
-    Weigher weigher{scale.log2};
-    float correction[2];
-    softmax_.raise<T>(scores_, weigher, correction);
+    Weigher weigher = softmax_.weigher(scale.log2);
+    float correction[2] = {1.F, 1.F};
+    float block_sum[2];
+    // The weights leave the scores intact, so a lost bet only makes them again.
+#pragma unroll 1
+    for (bool betting = bet_.on();; betting = false) {
+      if (!betting) bet_.observe(correction, softmax_.raise<T>(scores_, weigher, correction));
+      write_weights(weigher, block_sum);
+      if (!betting || __all_sync(kAllLanes, softmax_.holds(block_sum))) break;
+      bet_.lose();
+    }
+    softmax_.accept(block_sum);
     if (thread_.lane % 4 == 0)
       shared_.correction[at_.stage()][thread_.quad()] = {correction[0], correction[1]};
+  }
+
+  __device__ __forceinline__ void write_weights(const Weigher& weigher, float (&block_sum)[2]) {
+    block_sum[0] = block_sum[1] = 0.F;
 #pragma unroll
-    for (int i = 0; i < kBlockKeys / 2; ++i) {
-      scores_[i] = weigher(scores_[i], i);
-      softmax_.sum[fragment_half(i)] += scores_[i];
+    for (int step = 0; step < kBlockKeys / 16; ++step) {
+      uint32_t pairs[4];
+#pragma unroll
+      for (int pair = 0; pair < 4; ++pair) {
+        const int i = 8 * step + 2 * pair;
+        const float low = weigher(scores_[i], i);
+        const float high = weigher(scores_[i + 1], i + 1);
+        block_sum[fragment_half(i)] += low + high;
+        pairs[pair] = round_pair<T>(low, high);
+      }
+      ptx::store_matrices(shared_.p[at_.stage()].piece(kWarpRows * thread_.warp, step, thread_.lane), pairs);
     }
-    uint32_t weights[kBlockKeys / 4];
-    round_all<T>(weights, scores_);
-    shared_.p[at_.stage()].write_rows(weights, kWarpRows * thread_.warp, thread_.lane);
   }
 
   __device__ __forceinline__ void finish(const RequestTile& tile) {
@@ -182,6 +204,7 @@ class Scorer {
   const ConsumerThread thread_;
   sm90::Cursor<Shared::kStages> at_;
   OnlineSoftmax softmax_;
+  Bet bet_;
   uint32_t q_[kHeldParts][kOtherColumns / 4];
   float scores_[kBlockKeys / 2];
 };
@@ -265,14 +288,19 @@ class Adder {
 };
 
 template <typename T, typename Shared>
-__device__ __forceinline__ void finish_blocks(Shared& shared, int warp, int lane) {
+__device__ __forceinline__ void finish_blocks(const ServingParams& params, Shared& shared, int warp,
+                                              int lane) {
   sm90::Cursor<Shared::kStages> at;
   sm90::for_each_tile(shared.queue, [&](const RequestTile& tile) {
     const int blocks = uniform(tile.blocks);
 #pragma unroll 1
-    for (int block = 0; block < blocks; ++block, at.advance())
+    for (int block = 0; block < blocks; ++block, at.advance()) {
       shared.k[at.stage()].template finish<T, Shared::kFinishingWarps>(tile, block, true, shared.k_ring, at,
                                                                        warp, lane);
+      // A pair has half as many keys in flight as two lone CTAs.
+      if (Shared::kCtas == 2 && warp == 0)
+        Shared::KTile::prefetch(params, tile, block + Shared::kStages, lane);
+    }
   });
 }
 
@@ -317,7 +345,7 @@ __global__ void __launch_bounds__(DecodeShared<Variant>::kThreads, 1)
       for (int stage = 0; Shared::kCtas == 2 && stage < Shared::kStages; ++stage, at.advance())
         shared.k_ring.wait_empty(at);
     } else {
-      finish_blocks<T>(shared, warp - 2, lane);
+      finish_blocks<T>(params, shared, warp - 2, lane);
     }
   } else if (warp < 8) {
     ptx::grow_registers<Shared::kScorerRegisters>();

@@ -32,7 +32,8 @@ std::optional<Plan> plan_serving(const Problem& problem, const Card& card);
 // sequences, so such a batch is better served a request at a time.
 constexpr bool has_cached_keys(const Problem& problem) {
   constexpr int64_t kCachedKeys = 128;  // a sequence
-  return problem.kv_sequence_starts != nullptr && problem.sequences > 1 && pattern_of(problem).features() == 0 &&
+  return problem.kv_sequence_starts != nullptr && problem.sequences > 1 &&
+         pattern_of(problem).features() == 0 &&
          problem.seq_kv - problem.seq >= kCachedKeys * problem.sequences;
 }
 

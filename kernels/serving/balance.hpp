@@ -36,7 +36,7 @@ ATTNBENCH_HOST_DEVICE Loads measure(const Tiler& tiler, const Request& request) 
     const auto keys = static_cast<float>(tiler.keys_of_rank(request, rank).size());
     return larger(keys / static_cast<float>(tiler.shape.block_keys), 1.F);
   };
-  const auto tiles = static_cast<float>(ranks) * static_cast<float>(tiler.packs);
+  const auto tiles = static_cast<float>(ranks) * static_cast<float>(tiler.packs.value());
   const float last = blocks(0);
   if (tiler.bound(request) == kByMemory) return {{}, {tiles, tiles * last, last}};
   const float middle = blocks(ranks / 2);
@@ -53,9 +53,6 @@ struct Costs {
   float tile;         // starting and storing one
   float split;        // writing a whole tile of rows in fp32, and reading it again
   float least_split;  // of a few rows; a shorter one saves less than its merge costs
-  float guide = 1;
-  float floor = 8;
-  float evenness = 1.15F;
 };
 
 // How many times the split tiles of an even batch may fill the card.
@@ -65,6 +62,7 @@ inline constexpr int kMostSplitWaves = 3;
 // has less in proportion. Rounding up can double the splits, so their rows fill the card's tiles kSlotWaves
 // times at most.
 inline constexpr float kLeastFullShare = 0.5F;
+inline constexpr float kLeastShare = 0.125F;
 inline constexpr int kSlotWaves = 4;
 
 // CTAs draw tiles in the order of the queues, and a request is split by how much work is left behind it.
@@ -91,15 +89,25 @@ class Balance {
   [[nodiscard]] ATTNBENCH_HOST_DEVICE int splits(const Loads& own, const Loads& left, float fill) const {
     const bool streams = own.memory.tiles > 0;
     if (even_ != 0) return even_;
-    const float work =
-        streams ? left.memory.blocks * costs_.guide : time_of(left.arithmetic) + after_arithmetic_;
-    const float share = larger(kLeastFullShare * fill, 1 / costs_.floor);
+    const float work = streams ? left.memory.blocks : time_of(left.arithmetic) + after_arithmetic_;
+    const float share = larger(kLeastFullShare * fill, kLeastShare);
     const float shortest = streams ? larger(least(kByMemory), share * cta_time_ / costs_.memory_block)
                                    : larger(least(kByArithmetic), share * cta_time_);
     const float limit = larger(work / costs_.ctas, shortest);
     constexpr float kSlack = 0.05F;
     const float longest = streams ? own.memory.longest : own.arithmetic.longest;
     return larger(static_cast<int>(longest / limit + 1 - kSlack), 1);
+  }
+
+  // RequestPlan::run, for a request that is not split.
+  [[nodiscard]] ATTNBENCH_HOST_DEVICE int run(const Loads& own, const Loads& left) const {
+    constexpr int kLongest = 8;  // in blocks
+    const float blocks = smaller(left.memory.blocks / costs_.ctas / 2, static_cast<float>(kLongest));
+    int heads = 1;
+    while (static_cast<float>(heads) < own.memory.tiles &&
+           2 * static_cast<float>(heads) * own.memory.longest <= blocks)
+      heads *= 2;
+    return heads;
   }
 
  private:
@@ -113,7 +121,8 @@ class Balance {
 
   // Tiles of one length run in waves, and the best number of splits fills the last. 0 for other loads.
   [[nodiscard]] ATTNBENCH_HOST_DEVICE int even_splits(const Load& load, Bound bound) const {
-    if (load.tiles == 0 || load.longest * load.tiles > costs_.evenness * load.blocks) return 0;
+    constexpr float kEven = 1.15F;
+    if (load.tiles == 0 || load.longest * load.tiles > kEven * load.blocks) return 0;
     // A streaming tile has few rows, and loads its keys under the end of the one before.
     const float overhead = bound == kByMemory ? 0.2F : 1.F;
     const auto time = [&](int splits) {

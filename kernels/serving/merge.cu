@@ -27,10 +27,17 @@ __device__ __forceinline__ void merge_row(const Params& params, int split_row, R
   const ForwardOutput out =
       with_score_scale(params.out, schedule.score_scale(place.request, head / tiler.heads_a_kv_head));
   const RowId at{request.batch, head, request.tokens.begin + row / tiler.heads};
+  const int first_slot = plan.first_slot + row * plan.splits;
+  const int end = min(columns.end, out.value_dim);
+  if (plan.splits <= 4 && end - columns.begin > kWarpColumns) {
 #pragma unroll 1
-  for (int column = columns.begin + lane * kColumns; column < min(columns.end, out.value_dim);
-       column += kWarpColumns)
-    merge_splits_of_row<T, 16, kColumns>(out, at, plan.first_slot + row * plan.splits, plan.splits, column);
+    for (int column = columns.begin + lane * 8; column < end; column += 8 * kWarpThreads)
+      merge_splits_of_row<T, 4, 8>(out, at, first_slot, plan.splits, column);
+    return;
+  }
+#pragma unroll 1
+  for (int column = columns.begin + lane * kColumns; column < end; column += kWarpColumns)
+    merge_splits_of_row<T, 16, kColumns>(out, at, first_slot, plan.splits, column);
 }
 
 template <typename T>
@@ -56,7 +63,6 @@ __global__ void __launch_bounds__(kThreads) merge_kernel(const __grid_constant__
   // The first CTAs start while other SMs still work, so they take the first rows.
   const int warp = uniform((blockIdx.x * kThreads + threadIdx.x) / kWarpThreads);
   const int lane = threadIdx.x % kWarpThreads;
-  clear_spare_tokens<T>(params, warp, warps, lane);
   // Warps share a wide row only if they would otherwise idle.
   const int rows = __ldcg(&params.schedule.queues->split_rows);
   const int parts = clamped(warps / max(rows, 1), 1, ceil_div(params.out.value_dim, kWarpColumns));
@@ -66,6 +72,7 @@ __global__ void __launch_bounds__(kThreads) merge_kernel(const __grid_constant__
     merge_row<T>(params, unit / parts, Range{0, part_columns}.shifted(unit % parts * part_columns), lane);
     __syncwarp();
   }
+  clear_spare_tokens<T>(params, warp, warps, lane);
   // What follows in the stream takes this kernel's end for the end of the one before.
   ptx::wait_for_prerequisite();
 }

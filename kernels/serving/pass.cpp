@@ -1,7 +1,6 @@
 #include "serving/pass.hpp"
 
 #include <algorithm>
-#include <cstdlib>
 
 #include "plan/tiling.hpp"
 
@@ -30,18 +29,14 @@ Costs estimate_costs(const Problem& problem, const KernelShape& kernel) {
   const auto bytes = static_cast<double>(stored * element_bytes(problem.k.dtype));
   const double flops = 2.0 * kernel.groups * kernel.group_rows * static_cast<double>(channels);
   const auto block_keys = static_cast<float>(kernel.block_keys);
-  Costs costs{.ctas = static_cast<float>(kernel.ctas),
-              .memory_block = static_cast<float>(std::max(kFlopsAByte * bytes / flops, 1.0)),
-              .tile = kTileKeys / block_keys,
-              .split = kSplitKeys / block_keys,
-              .least_split = kLeastSplitKeys / block_keys};
-  costs.saturating = std::min(1.15F / costs.memory_block, 1.F);
-  if (const char* e = getenv("X_GUIDE")) costs.guide = atof(e);
-  if (const char* e = getenv("X_SAT")) costs.saturating = atof(e);
-  if (const char* e = getenv("X_FLOOR")) costs.floor = atof(e);
-  if (const char* e = getenv("X_EVEN")) costs.evenness = atof(e);
-  if (const char* e = getenv("X_MEM")) costs.memory_block *= atof(e);
-  return costs;
+  const auto memory_block = static_cast<float>(std::max(kFlopsAByte * bytes / flops, 1.0));
+  constexpr float kHeadroom = 1.15F;
+  return {.ctas = static_cast<float>(kernel.ctas),
+          .memory_block = memory_block,
+          .saturating = std::min(kHeadroom / memory_block, 1.F),
+          .tile = kTileKeys / block_keys,
+          .split = kSplitKeys / block_keys,
+          .least_split = kLeastSplitKeys / block_keys};
 }
 
 }  // namespace

@@ -108,12 +108,14 @@ __global__ void __launch_bounds__(kMostThreads)
     const int64_t slots_end = slots.add(wanted);
     if (wanted == 0 || slots_end > params.slots) splits = 1;
 
-    const int tiles = tiler.tiles_a_pack(request) * tiler.packs * splits;
+    const RequestPlan plan{splits, static_cast<int>(slots_end - wanted),
+                           splits == 1 ? balance.run(own, left) : 1};
+    const int tiles = tiler.draws(request, plan);
     const bool streams = tiler.bound(request) == kByMemory;
     const Counts ends =
         counts.add({{streams ? 0 : tiles, streams ? tiles : 0}, splits > 1 ? static_cast<int>(rows) : 0});
     if (index >= count) continue;
-    schedule.plans[index] = {splits, static_cast<int>(slots_end - wanted)};
+    schedule.plans[index] = plan;
     schedule.tile_ends[kByArithmetic][index] = ends.tiles[kByArithmetic];
     schedule.tile_ends[kByMemory][index] = ends.tiles[kByMemory];
     schedule.split_row_ends[index] = ends.split_rows;

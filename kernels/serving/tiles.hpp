@@ -13,6 +13,9 @@ enum Bound { kByArithmetic, kByMemory, kBounds };
 struct RequestPlan {
   int splits;      // of each of its tiles' keys
   int first_slot;  // of its rows' splits, in ForwardOutput::split_o
+  // A power of two. Short tiles would end before the next is drawn, so one draw gives this many KV heads in
+  // turn.
+  int run = 1;
 };
 
 struct RequestTile : Tile {
@@ -38,7 +41,7 @@ struct Tiler {
   int heads;
   int heads_a_kv_head;
   Divisor packs_a_kv_head;  // the last may not be full
-  int packs;
+  Divisor packs;
   Divisor tile_tokens;
   int section_tiles;  // about how many tiles should run from the longest to the shortest
 
@@ -69,10 +72,14 @@ struct Tiler {
     return seen.empty() ? Range{0, 0} : Range{seen.begin & shape.column_mask, seen.end};
   }
 
-  // The request's tile number `place`. Its packs run a section at a time, which keeps their keys in L2.
-  // Within a section the longest tiles come first, and the pack varies fastest, so that neighbouring heads
-  // read whole pages of memory together.
-  [[nodiscard]] ATTNBENCH_HOST_DEVICE RequestTile tile(int index, RequestPlan plan, int place) const {
+  [[nodiscard]] ATTNBENCH_HOST_DEVICE int draws(const Request& request, RequestPlan plan) const {
+    return tiles_a_pack(request) * ceil_div(packs.value(), plan.run) * plan.splits;
+  }
+
+  // The tile of the request's draw number `place`. A kernel gives shape.block_keys as a constant: its first
+  // draw waits for its code to come from memory, and a division is long.
+  [[nodiscard]] ATTNBENCH_HOST_DEVICE RequestTile tile(int index, RequestPlan plan, int place,
+                                                       int block_keys) const {
     RequestTile result{};
     result.request = requests[index];
     result.plan = plan;
@@ -80,22 +87,26 @@ struct Tiler {
     result.read_once = bound(result.request) == kByMemory;
     result.batch = result.request.batch;
 
-    const int a_pack = tiles_a_pack(result.request) * plan.splits;
-    const int section = smaller(ceil_div(section_tiles, a_pack), packs);
-    const int odd = packs % section;  // these run first
-    const bool in_odd = place < odd * a_pack;
-    const int first_pack = in_odd ? 0 : odd + (place / a_pack - odd) / section * section;
-    const int width = in_odd ? odd : section;
-    const int in_section = place - first_pack * a_pack;
-    const int pack = first_pack + in_section % width;
-    const int rank = in_section / width / plan.splits;
-    result.split = in_section / width - rank * plan.splits;
+    const auto [pack, split, rank] = __builtin_expect(result.read_once, 1)
+                                         ? in_order(place * plan.run)
+                                         : in_sections(tiles_a_pack(result.request), plan.splits, place);
+    result.split = split;
     result.kv_head = packs_a_kv_head.quotient(pack);
     result.head = result.kv_head * heads_a_kv_head + packs_a_kv_head.remainder(pack) * shape.pack.value();
     result.first_token = first_token_of_rank(result.request, rank);
-    result.take_split(keys_of_rank(result.request, rank), shape.block_keys, plan.splits,
+    result.take_split(keys_of_rank(result.request, rank), block_keys, plan.splits,
                       [&](int blocks) { return blocks / plan.splits; });
     return result;
+  }
+
+  [[nodiscard]] ATTNBENCH_HOST_DEVICE bool run_goes_on(const RequestTile& tile) const {
+    return ((tile.kv_head + 1) & (tile.plan.run - 1)) != 0 && tile.kv_head + 1 < packs.value();
+  }
+
+  // Only a request with one tile for each KV head has runs, so nothing else changes.
+  ATTNBENCH_HOST_DEVICE void go_on(RequestTile& tile) const {
+    ++tile.kv_head;
+    tile.head += heads_a_kv_head;
   }
 
   [[nodiscard]] ATTNBENCH_HOST_DEVICE int first_token(const Tile& of, int group) const {
@@ -106,11 +117,10 @@ struct Tiler {
     return Range{0, shape.group_tokens}.shifted(first_token(of, group)).within(of.request.tokens);
   }
 
-  [[nodiscard]] ATTNBENCH_HOST_DEVICE Share share(const RequestTile& of, int group) const {
+  [[nodiscard]] ATTNBENCH_HOST_DEVICE Share share(const RequestTile& of, int group, int block_keys) const {
     const Range own = tokens(of, group);
     if (own.empty()) return {};
-    return of.share(requests.seen_by_any(of.request, own), requests.seen_by_all(of.request, own),
-                    shape.block_keys);
+    return of.share(requests.seen_by_any(of.request, own), requests.seen_by_all(of.request, own), block_keys);
   }
 
   // A row that does not exist still has a head that does.
@@ -133,6 +143,31 @@ struct Tiler {
   [[nodiscard]] ATTNBENCH_HOST_DEVICE int slot(const RequestTile& of, TileRow at) const {
     return of.plan.first_slot + ((at.token - of.request.tokens.begin) * heads + at.head) * of.plan.splits +
            of.split;
+  }
+
+ private:
+  struct Position {
+    int pack;
+    int split;
+    int rank;
+  };
+
+  // The pack varies fastest, so that neighbouring heads read whole pages of memory together.
+  [[nodiscard]] ATTNBENCH_HOST_DEVICE Position in_order(int place) const {
+    return {packs.remainder(place), packs.quotient(place), 0};
+  }
+
+  // Packs run a section at a time, which keeps their keys in L2. Within a section the longest tiles come
+  // first.
+  [[nodiscard]] ATTNBENCH_HOST_DEVICE Position in_sections(int ranks, int splits, int place) const {
+    const int a_pack = ranks * splits;
+    const int section = smaller(ceil_div(section_tiles, a_pack), packs.value());
+    const int odd = packs.value() % section;  // these run first
+    const bool in_odd = place < odd * a_pack;
+    const int first_pack = in_odd ? 0 : odd + (place / a_pack - odd) / section * section;
+    const int width = in_odd ? odd : section;
+    const int in_section = place - first_pack * a_pack;
+    return {first_pack + in_section % width, in_section / width % splits, in_section / width / splits};
   }
 };
 
@@ -163,7 +198,7 @@ constexpr Tiler make_tiler(const Problem& problem, int groups, int group_rows, i
           .heads = static_cast<int>(problem.heads),
           .heads_a_kv_head = group,
           .packs_a_kv_head = Divisor(packs_a_kv_head),
-          .packs = static_cast<int>(problem.kv_heads) * packs_a_kv_head,
+          .packs = Divisor(static_cast<int>(problem.kv_heads) * packs_a_kv_head),
           .tile_tokens = Divisor(groups * (group_rows / pack)),
           .section_tiles = 3 * ctas};
 }

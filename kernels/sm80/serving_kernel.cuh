@@ -28,22 +28,27 @@ class Serving {
   __device__ __forceinline__ explicit Serving(const serving::Params& params) : params_(params) {}
 
   __device__ __forceinline__ void run() {
-    serving::Drawer drawer(params_.schedule.queues, blockIdx.x);
-    while (true) {
-      if (warp_ == 0) {
-        const serving::RequestTile drawn = drawer.next(params_.schedule, lane_);
+    const serving::Schedule& schedule = params_.schedule;
+    serving::Drawer drawer;
+    for (bool goes_on = false;;) {
+      if (goes_on) {
+        if (threadIdx.x == 0) serving::go_on(schedule, shared_.tile);
+      } else if (warp_ == 0) {
+        const serving::RequestTile drawn =
+            serving::tile_of(schedule, drawer.next(schedule, blockIdx.x, lane_), G::kWidth);
         if (lane_ == 0) shared_.tile = drawn;
       }
       __syncthreads();
       if (tile_.blocks == 0) return;
       run_tile();
+      goes_on = tiler_.run_goes_on(tile_);
       __syncthreads();
     }
   }
 
  private:
   __device__ __forceinline__ void run_tile() {
-    const Share share = tiler_.share(tile_, warp_);
+    const Share share = tiler_.share(tile_, warp_, G::kWidth);
     Rows rows;
     load_q();
     const auto load = [&](int, int block, int stage) {

@@ -42,8 +42,9 @@ struct CacheTile : SharedTile<kRows, kColumns> {
     return smaller(tile.columns.end - tile.first_column(block, kRows), kRows);
   }
 
-  // By a whole warp. The page table is read before the wait, which hides it.
-  template <int kStages>
+  // By a whole warp. The page table is read before the wait, which hides it. With kShallow, a tile that is
+  // bound by memory leaves a stage unused.
+  template <bool kShallow, int kStages>
   __device__ __forceinline__ void load(const ServingParams& params, KeyTensor which,
                                        const serving::RequestTile& tile, int block, CacheRing<kStages>& ring,
                                        Cursor<kStages> at, int lane) {
@@ -58,23 +59,19 @@ struct CacheTile : SharedTile<kRows, kColumns> {
     const uint32_t barrier = ring.landed_barrier(at);
     const int kv_head = uniform(tile.kv_head);
     ring.wait_empty(at);
+    if (kShallow && uniform(tile.read_once)) {
+      Cursor next = at;
+      next.advance();
+      ring.wait_empty(next);
+    }
     if (ptx::elect_one())
       ptx::mbarrier_arrive_expect(barrier, boxes * params.box_keys * kLandedSlabs * kSlabRowBytes);
 #pragma unroll 1
     for (int box = 0; box < boxes; ++box) {
       const CacheSlot slot{__shfl_sync(kAllLanes, own.page, box), __shfl_sync(kAllLanes, own.token, box)};
-      if (ptx::elect_one()) {
-#pragma unroll
-        for (int slab = 0; slab < kLandedSlabs; ++slab) {
-          const uint32_t to = landing(box * params.box_keys, slab);
-          const ptx::Corner corner{slab * kLandedColumns, kv_head, slot.token, slot.page};
-          if constexpr (!kPaired) {
-            ptx::load_box(to, params.kv_map[which], corner, barrier, policy);
-          } else if ((box + slab) % 2 == blockIdx.x % 2) {
-            ptx::load_box_to_pair(to, params.kv_map[which], corner, barrier, policy);
-          }
-        }
-      }
+      if (ptx::elect_one())
+        load_box(params.kv_map[which], {0, kv_head, slot.token, slot.page}, box, params.box_keys, barrier,
+                 policy);
       __syncwarp();
     }
   }
@@ -83,6 +80,24 @@ struct CacheTile : SharedTile<kRows, kColumns> {
 #pragma unroll
     for (int slab = 0; slab < kLandedSlabs; ++slab)
       ptx::prefetch_box(map, {slab * kLandedColumns, at.head, at.token, at.batch});
+  }
+
+  // By a whole warp: brings a block to L2, if its keys are neighbours in memory.
+  static __device__ __forceinline__ void prefetch(const ServingParams& params,
+                                                  const serving::RequestTile& tile, int block, int lane) {
+    const int first = lane * params.box_keys;
+    const int keys = smaller(keys_of(tile, block) - first, params.box_keys);
+    if (keys > 0 && params.kv[kK].tensor.token_stride == params.kv[kK].channels &&
+        (!kPaired || (lane + block) % 2 == blockIdx.x % 2)) {
+      using Element = std::conditional_t<kQuantised, uint8_t, uint16_t>;
+      const serving::Cache& cache = params.kv[kK];
+      const CacheSlot slot =
+          params.pages.slot(tile.index, tile.batch, tile.first_column(block, kRows) + first);
+      if (params.pages.holds(slot.page))
+        ptx::prefetch_bytes(row_of<Element>(cache.tensor, slot.page, tile.kv_head, slot.token),
+                            keys * cache.channels * kElementBytes);
+    }
+    __syncwarp();
   }
 
   // By each of kWarps whole warps.
@@ -102,6 +117,23 @@ struct CacheTile : SharedTile<kRows, kColumns> {
   }
 
  private:
+  __device__ __forceinline__ void load_box(const CUtensorMap& map, ptx::Corner at, int box, int box_keys,
+                                           uint32_t barrier, uint64_t policy) {
+    const auto load_slab = [&](int slab) {
+      const ptx::Corner corner{slab * kLandedColumns, at.head, at.token, at.batch};
+      if constexpr (kPaired) {
+        ptx::load_box_to_pair(landing(box * box_keys, slab), map, corner, barrier, policy);
+      } else {
+        ptx::load_box(landing(box * box_keys, slab), map, corner, barrier, policy);
+      }
+    };
+    const int rank = kPaired ? blockIdx.x % 2 : 0;
+    constexpr int kOwnSlabs = kPaired ? kLandedSlabs / 2 : kLandedSlabs;
+#pragma unroll
+    for (int slab = 0; slab < kOwnSlabs; ++slab) load_slab(rank * kOwnSlabs + slab);
+    if (kPaired && kLandedSlabs % 2 == 1 && box % 2 == rank) load_slab(kLandedSlabs - 1);
+  }
+
   // Each lane finds the address of a row in every 32, and eight lanes copy 128 bytes of a row together.
   template <int kStages>
   __device__ __forceinline__ void gather(const ServingParams& params, KeyTensor which,

@@ -302,7 +302,7 @@ class ForwardConsumer {
   TileReader<typename Shared::Queue> tiles_;
   Cursor<Shared::kQStages> q_at_;
   Cursor<Shared::kStages> k_at_;
-  Cursor<Shared::kValueStages> v_at_;
+  Cursor<Shared::kStages> v_at_;
 
   int following_ = 0;
 

@@ -18,7 +18,6 @@ struct ForwardShared {
   static constexpr int kWarpgroups = Variant::kConfig.warpgroups;
   static constexpr int kBlockKeys = Variant::kConfig.block_keys;
   static constexpr int kStages = Variant::kConfig.stages;
-  static constexpr int kValueStages = kStages;
   static constexpr int kQStages = Variant::kConfig.q_stages;
   static constexpr int kStagedColumns = Variant::kConfig.staged_columns;
   static constexpr int kEarlyWeights = Variant::kConfig.early_weights;

@@ -21,7 +21,7 @@ struct ServingShared {
   static constexpr int kWarpgroups = Variant::kConfig.warpgroups;
   static constexpr int kBlockKeys = Variant::kConfig.block_keys;
   static constexpr int kStages = Variant::kConfig.stages;
-  static constexpr int kValueStages = Variant::kConfig.value_stages;
+  static constexpr bool kShallowValues = Variant::kConfig.shallow_values;
   static constexpr int kQStages = Variant::kConfig.q_stages;
   static constexpr int kEarlyWeights = Variant::kConfig.early_weights;
   static constexpr bool kPingPong = Variant::kConfig.ping_pong;
@@ -44,7 +44,7 @@ struct ServingShared {
 
   QTile q[kWarpgroups][kQStages];
   KTile k[kStages];
-  VTile v[kValueStages];
+  VTile v[kStages];
   [[no_unique_address]] Optional<(kStagedColumns > 0),
                                  SharedTile<kWarpRows, larger(kStagedColumns, 1)>[4 * kWarpgroups]>
       o;
@@ -52,7 +52,7 @@ struct ServingShared {
 
   Ring<kQStages> q_ring[kWarpgroups];  // filled by TMA, released by each of the warpgroup's warps
   CacheRing<kStages> k_ring;           // released by every consumer warp
-  CacheRing<kValueStages> v_ring;
+  CacheRing<kStages> v_ring;
   uint64_t tile_ending;
 };
 
@@ -157,14 +157,15 @@ template <typename Shared>
 __device__ __forceinline__ void load_queries_and_values(const ServingParams& params, Shared& shared,
                                                         int lane) {
   Cursor<Shared::kQStages> q_at;
-  Cursor<Shared::kValueStages> at;
+  Cursor<Shared::kStages> at;
   for_each_tile(shared.queue, [&](const serving::RequestTile& tile) {
     load_queries(params, shared, tile, q_at);
     q_at.advance();
     const int blocks = uniform(tile.blocks);
 #pragma unroll 1
     for (int block = 0; block < blocks; ++block, at.advance())
-      shared.v[at.stage()].load(params, kV, tile, block, shared.v_ring, at, lane);
+      shared.v[at.stage()].template load<Shared::kShallowValues>(params, kV, tile, block, shared.v_ring, at,
+                                                                 lane);
   });
 }
 
@@ -172,15 +173,13 @@ template <typename T, typename Shared>
 __device__ __forceinline__ void finish_blocks(Shared& shared, int warp, int lane) {
   using Value = typename Shared::template Value<T>;
   constexpr int kWarps = Shared::kFinishingWarps;
-  Cursor<Shared::kStages> k_at;
-  Cursor<Shared::kValueStages> v_at;
+  Cursor<Shared::kStages> at;
   for_each_tile(shared.queue, [&](const serving::RequestTile& tile) {
     const int blocks = uniform(tile.blocks);
 #pragma unroll 1
-    for (int block = 0; block < blocks; ++block, k_at.advance(), v_at.advance()) {
-      shared.k[k_at.stage()].template finish<T, kWarps>(tile, block, false, shared.k_ring, k_at, warp, lane);
-      shared.v[v_at.stage()].template finish<Value, kWarps>(tile, block, true, shared.v_ring, v_at, warp,
-                                                            lane);
+    for (int block = 0; block < blocks; ++block, at.advance()) {
+      shared.k[at.stage()].template finish<T, kWarps>(tile, block, false, shared.k_ring, at, warp, lane);
+      shared.v[at.stage()].template finish<Value, kWarps>(tile, block, true, shared.v_ring, at, warp, lane);
     }
   });
 }

@@ -15,11 +15,14 @@ struct ServingConfig {
   int warpgroups = 2;
   int block_keys;
   int stages;
-  int value_stages = stages;
+  // A tile that is bound by memory leaves a stage of V unused. With too much in flight, SMs are served
+  // unevenly.
+  bool shallow_values = false;
   int q_stages = 1;
   int staged_columns = 0;
   int early_weights = 0;
   bool ping_pong = true;
+  bool tall = false;       // only for batches of many queries
   bool quantised = false;  // K and V are in e4m3
 
   static constexpr unsigned features = 0;
@@ -31,8 +34,6 @@ struct ReadAhead {
   int boxes;
   Divisor a_request;
   Divisor kv_heads;
-  Divisor places;  // in a request's keys, each with a box for every KV head
-  bool spread;
 };
 
 struct ServingParams : serving::Params {

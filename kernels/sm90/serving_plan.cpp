@@ -1,5 +1,4 @@
 // Picks a Hopper kernel for a serving batch, MLA's among them, and launches it.
-#include <cstdlib>
 #include <numeric>
 
 #include "geometry/swizzle.hpp"
@@ -23,15 +22,14 @@ int choose_box_keys(const Problem& problem, int block_keys) {
 
 ReadAhead plan_read_ahead(const Problem& problem, int box_keys, int64_t channels) {
   // What memory can bring while the schedule is made.
-  int64_t kBytes = 16 << 20;
-  if (const char* e = getenv("X_AHEAD")) kBytes = int64_t{atoi(e)} << 20;
-  if (box_keys == 0 || kBytes == 0) return {};
+  constexpr int64_t kBytes = 16 << 20;
+  if (box_keys == 0) return {};
   const int64_t boxes = kBytes / (box_keys * channels * element_bytes(problem.k.dtype));
   const int64_t requests = requests_of(problem).count;
   const int64_t places = std::max<int64_t>(boxes / (requests * problem.kv_heads), 1);
   const int64_t a_request = places * problem.kv_heads;
   return {static_cast<int>(std::min(boxes, requests * a_request)), Divisor(static_cast<int>(a_request)),
-          Divisor(static_cast<int>(problem.kv_heads)), Divisor(static_cast<int>(places)), !getenv("X_FRONT")};
+          Divisor(static_cast<int>(problem.kv_heads))};
 }
 
 // A cluster of CTAs is one to the schedule.
@@ -78,15 +76,17 @@ std::optional<Plan> plan_serving(const Problem& problem, const Card& card) {
     return kernel.config.quantised == problem.quantised_kv &&
            (problem.variant.empty() || kernel.name == problem.variant);
   };
-  if (const auto* kernel = tightest_kernel<ServingConfig>(problem, card, usable))
+  const int64_t rows = ceil_div(problem.seq, std::max<int64_t>(problem.sequences, 1)) * problem.group();
+  const auto suits = [&](int least_rows) { return rows > least_rows || !problem.variant.empty(); };
+  if (const auto* kernel = tightest_kernel<ServingConfig>(problem, card, [&](const auto& candidate) {
+        return usable(candidate) && (!candidate.config.tall || suits(8 * kWarpgroupRows));
+      }))
     return plan_with(*kernel, kernel->config.warpgroups, 1, kernel->config.block_keys, problem, card);
   if (!problem.mla) return std::nullopt;
   // Two CTAs that read the same keys apart are bound by L2.
-  const int64_t rows = ceil_div(problem.seq, std::max<int64_t>(problem.sequences, 1)) * problem.group();
-  const bool can_pair = choose_box_keys(problem, mla::kBlockKeys) != 0;
+  const bool pairs = suits(kWarpgroupRows) && choose_box_keys(problem, mla::kBlockKeys) != 0;
   const auto* kernel = tightest_kernel<mla::DecodeConfig>(problem, card, [&](const auto& candidate) {
-    return usable(candidate) &&
-           (candidate.config.ctas == 1 || (can_pair && (rows > kWarpgroupRows || !problem.variant.empty())));
+    return usable(candidate) && (candidate.config.ctas == 1 || pairs);
   });
   if (kernel == nullptr) return std::nullopt;
   return plan_with(*kernel, 1, kernel->config.ctas, mla::kBlockKeys, problem, card);

@@ -8,7 +8,7 @@
 
 namespace attnbench::kernels::sm90 {
 
-// By a whole warp: copies a slot of the queue to the cluster's second CTA, in place of its `publish`.
+// By a whole warp: copies a slot of the queue to the cluster's second CTA, and arrives for it.
 template <typename Queue>
 __device__ __forceinline__ void publish_to_peer(const Queue& queue, Cursor<Queue::kSlots> at, int lane) {
   constexpr int kBytes = sizeof(typename Queue::Slot);
@@ -21,23 +21,51 @@ __device__ __forceinline__ void publish_to_peer(const Queue& queue, Cursor<Queue
   __syncwarp();
 }
 
+// Both by a whole warp.
+template <int kBlockKeys, typename Slot>
+__device__ __forceinline__ void fill_slot(const serving::Schedule& schedule, const serving::Draw& draw,
+                                          Slot& slot) {
+  const serving::RequestTile tile = serving::tile_of(schedule, draw, kBlockKeys);
+  const int lane = ptx::fresh_lane();
+  if (lane == 0) slot.tile = tile;
+  __syncwarp();
+  if (lane < sizeof(slot.share) / sizeof(Share))
+    slot.share[lane] = schedule.tiler.share(slot.tile, lane, kBlockKeys);
+}
+
+template <typename Slot>
+__device__ __forceinline__ void fill_slot(const serving::Schedule& schedule, const Slot& before, Slot& slot) {
+  const int lane = ptx::fresh_lane();
+  if (lane < sizeof(Slot) / sizeof(uint4))
+    reinterpret_cast<uint4*>(&slot)[lane] = reinterpret_cast<const uint4*>(&before)[lane];
+  __syncwarp();
+  if (lane == 0) serving::go_on(schedule, slot.tile);
+}
+
 // The scheduler warp, of which a pair of CTAs has one. It draws the next tile once K's loader has arrived at
 // `tile_ending`: late enough to balance the CTAs, and early enough to hide the draw.
 template <int kShares, int kCtas, typename Shared>
 __device__ __forceinline__ void draw_tiles(const ServingParams& params, Shared& shared) {
+  constexpr int kSlots = Shared::Queue::kSlots;
+  const serving::Schedule& schedule = params.schedule;
   ptx::wait_for_prerequisite();  // the schedule
   ptx::launch_dependents();
   if (blockIdx.x % kCtas != 0) return;
-  serving::Drawer drawer(params.schedule.queues, blockIdx.x / kCtas);
-  for (Cursor<Shared::Queue::kSlots> at;; at.advance()) {
-    const serving::RequestTile drawn = drawer.next(params.schedule, ptx::fresh_lane());
-    const int lane = ptx::fresh_lane();
-    if (lane < kShares)
-      shared.queue.publish(at, drawn, drawn.blocks > 0 ? params.schedule.tiler.share(drawn, lane) : Share{},
-                           lane);
+  serving::Drawer drawer;
+#pragma unroll 1
+  for (Cursor<kSlots> at;; at.advance()) {
+    auto& slot = shared.queue.slot[at.stage()];
+    const auto& before = shared.queue.slot[(at.count - 1) % kSlots];
+    if (__builtin_expect(at.count > 0 && uniform(schedule.tiler.run_goes_on(before.tile)), 0)) {
+      fill_slot(schedule, before, slot);
+    } else {
+      fill_slot<Shared::kBlockKeys>(schedule, drawer.next(schedule, blockIdx.x / kCtas, ptx::fresh_lane()),
+                                    slot);
+    }
     __syncwarp();
-    if constexpr (kCtas == 2) publish_to_peer(shared.queue, at, lane);
-    if (drawn.blocks == 0) return;
+    ptx::mbarrier_arrive_if(ptx::shared_address(&shared.queue.full[at.stage()]), ptx::fresh_lane() < kShares);
+    if constexpr (kCtas == 2) publish_to_peer(shared.queue, at, ptx::fresh_lane());
+    if (uniform(slot.tile.blocks) == 0) return;
     ptx::mbarrier_wait(ptx::shared_address(&shared.tile_ending), at.count % 2);
   }
 }
@@ -64,15 +92,14 @@ __device__ __forceinline__ Cursor<Shared::kStages> load_keys(const ServingParams
     for (int block = 0; block < blocks; ++block, at.advance()) {
       ptx::mbarrier_arrive_if(ptx::shared_address(&shared.tile_ending),
                               lane == 0 && block == larger(blocks - kEndingBlocks, 0));
-      shared.k[at.stage()].load(params, kK, tile, block, shared.k_ring, at, lane);
+      shared.k[at.stage()].template load<false>(params, kK, tile, block, shared.k_ring, at, lane);
     }
   });
   return at;
 }
 
 // Memory would idle while the schedule is made and the first tile is drawn. Instead, `threads` that wait for
-// that bring boxes from all over the batch to L2. They stay until they are wanted, since streamed keys leave
-// first. visit(corner) prefetches one KV head's box.
+// that bring each request's first keys to L2. visit(corner) prefetches one KV head's box.
 template <typename Visit>
 __device__ __forceinline__ void read_ahead(const ServingParams& params, int thread, int threads,
                                            Visit visit) {
@@ -85,8 +112,7 @@ __device__ __forceinline__ void read_ahead(const ServingParams& params, int thre
     if (request.tokens.empty() || tiler.bound(request) != serving::kByMemory) continue;
     const Range keys = tiler.keys_of_rank(request, 0);
     const int place = ahead.kv_heads.quotient(ahead.a_request.remainder(box));
-    const int apart = ahead.spread ? larger(ahead.places.quotient(keys.size() / params.box_keys), 1) : 1;
-    const int key = keys.begin + place * apart * params.box_keys;
+    const int key = keys.begin + place * params.box_keys;
     if (key >= keys.end) continue;
     const CacheSlot slot = params.pages.slot(index, request.batch, key);
     visit(ptx::Corner{0, ahead.kv_heads.remainder(ahead.a_request.remainder(box)), slot.token, slot.page});

@@ -36,13 +36,6 @@ struct TileQueue {
     return slot[at.stage()];
   }
 
-  // By the first kShares lanes of a warp, each with its own group's share.
-  __device__ __forceinline__ void publish(Cursor<kSlots> at, const Tile& tile, Share share, int lane) {
-    if (lane == 0) slot[at.stage()].tile = tile;
-    slot[at.stage()].share[lane] = share;
-    ptx::mbarrier_arrive(ptx::shared_address(&full[at.stage()]));
-  }
-
   // The scheduler: a whole warp, whose first lane calls `load` for each tile. It draws the next tile once
   // that returns: late enough to balance the CTAs, and early enough to hide the draw and the next loads.
   template <typename Schedule, typename Load>
@@ -52,8 +45,11 @@ struct TileQueue {
     for (int index = blockIdx.x;; at.advance()) {
       const bool more = index < schedule.tiles;
       const Tile tile = more ? schedule.tile(index, block_width, pattern) : Tile{};
-      if (lane < kShares)
-        publish(at, tile, more ? schedule.share(tile, lane, block_width, pattern) : Share{}, lane);
+      if (lane < kShares) {
+        if (lane == 0) slot[at.stage()].tile = tile;
+        slot[at.stage()].share[lane] = more ? schedule.share(tile, lane, block_width, pattern) : Share{};
+        ptx::mbarrier_arrive(ptx::shared_address(&full[at.stage()]));
+      }
       if (!more) return;
       if (lane == 0) {
         load(tile);
@@ -90,9 +86,8 @@ class TileReader {
   }
 
   // Stays valid until `next` has been called twice.
-  __device__ __forceinline__ const typename Queue::Tile& tile() const {
-    return queue_.slot[at_.stage()].tile;
-  }
+  __device__ __forceinline__ const typename Queue::Slot& slot() const { return queue_.slot[at_.stage()]; }
+  __device__ __forceinline__ const typename Queue::Tile& tile() const { return slot().tile; }
   __device__ __forceinline__ int blocks() const { return blocks_; }
   __device__ __forceinline__ Range own() const { return share_.blocks; }
   __device__ __forceinline__ bool unmasked(int block) const { return share_.unmasked.holds(block); }

@@ -159,6 +159,7 @@ inline std::vector<ServingSweep> serving_sweeps() {
   const std::vector<int> contiguous{0};
   return {
       {.head_dims = sizes},
+      {.variant = "serving", .head_dims = {64}},
       {.head_dims = {192}, .v_head_dim = 128},
       {.head_dims = sizes, .quantised_kv = true},
       {.variant = "sm80",

@@ -58,7 +58,7 @@ using Visits = std::map<std::pair<int, int>, std::vector<int>>;
 
 void visit_row(const Tiler& tiler, const RequestTile& tile, int group, int index, std::vector<int>& keys) {
   const int width = tiler.shape.block_keys;
-  const Share share = tiler.share(tile, group);
+  const Share share = tiler.share(tile, group, width);
   for (int block = share.blocks.begin; block < share.blocks.end; ++block) {
     const int first = tile.first_column(block, width);
     const Range visible =
@@ -68,11 +68,21 @@ void visit_row(const Tiler& tiler, const RequestTile& tile, int group, int index
   }
 }
 
+std::vector<RequestTile> tiles_of(const Tiler& tiler, int request, int splits) {
+  const bool has_runs = splits == 1 && tiler.bound(tiler.requests[request]) == kByMemory;
+  const RequestPlan plan{splits, 0, has_runs ? 1 << request % 3 : 1};
+  std::vector<RequestTile> tiles;
+  for (int place = 0; place < tiler.draws(tiler.requests[request], plan); ++place) {
+    tiles.push_back(tiler.tile(request, plan, place, tiler.shape.block_keys));
+    while (tiler.run_goes_on(tiles.back())) tiler.go_on(tiles.emplace_back(tiles.back()));
+  }
+  return tiles;
+}
+
 Visits visit_request(const Tiler& tiler, int group_rows, int request, int splits) {
   Visits visits;
   std::map<int, int> slots;
-  for (int place = 0; place < tiler.tiles_a_pack(tiler.requests[request]) * tiler.packs * splits; ++place) {
-    const RequestTile tile = tiler.tile(request, {splits, 0}, place);
+  for (const RequestTile& tile : tiles_of(tiler, request, splits)) {
     EXPECT_EQ(tile.columns.begin & ~tiler.shape.column_mask, 0);
     for (int index = 0; index < tiler.shape.groups * group_rows; ++index) {
       const TileRow row = tiler.row(tile, index / group_rows, index % group_rows);
