@@ -9,7 +9,11 @@ namespace {
 
 constexpr int kThreads = 256;
 constexpr int kRowLanes = 8;
-constexpr int kPreparedRows = kThreads / kRowLanes;
+
+// A CTA's rows must divide a head's.
+constexpr __host__ __device__ int prepared_rows(int lanes) {
+  return smaller(kThreads / lanes, kTokenPadding);
+}
 
 // P is recomputed from an fp32 log-sum-exp, so it is off by about 2^-23 of that. From here on this passes
 // 16-bit rounding, and the row's gradients are NaN rather than finite and wrong.
@@ -45,12 +49,11 @@ struct PrepareParams {
   int64_t vectors_a_cta;
 };
 
+// By kRowLanes lanes together.
 template <typename T>
-__device__ __forceinline__ void prepare_row(const PrepareParams& params, const CtaRows& rows) {
-  const int token = rows.first_token + threadIdx.x / kRowLanes;
+__device__ __forceinline__ float sum_d_o_times_o(const PrepareParams& params, const CtaRows& rows,
+                                                 int token) {
   const bool exists = token < params.o.tokens;
-  const float lse = exists ? params.lse[rows.head_index * params.o.tokens + token] : -kInfinity;
-
   const auto* o =
       reinterpret_cast<const Vector<T>*>(row_of<T>(params.o.tensor, rows.batch, rows.head, token));
   const auto* d_o = reinterpret_cast<const Vector<T>*>(row_of<T>(params.d_o, rows.batch, rows.head, token));
@@ -69,8 +72,17 @@ __device__ __forceinline__ void prepare_row(const PrepareParams& params, const C
           static_cast<float>(a.element[i]) * (rounds ? truncate_to_tf32(nudge_for_tf32(gradient)) : gradient);
     }
   }
-  delta = sum_across<kRowLanes>(delta);
-  if (threadIdx.x % kRowLanes != 0) return;
+  return sum_across<kRowLanes>(delta);
+}
+
+// With one lane a row, O and dO are left to a later kernel, and T does not matter.
+template <typename T, int kLanes>
+__device__ __forceinline__ void prepare_row(const PrepareParams& params, const CtaRows& rows) {
+  const int token = rows.first_token + threadIdx.x / kLanes;
+  const float lse =
+      token < params.o.tokens ? params.lse[rows.head_index * params.o.tokens + token] : -kInfinity;
+  float delta = kLanes > 1 ? sum_d_o_times_o<T>(params, rows, token) : 0.F;
+  if (threadIdx.x % kLanes != 0) return;
   // A sink may be switched off by a huge negative logit, which is then the log-sum-exp of a row without keys.
   const bool idle_sink =
       lse <= -kLargestLse && params.sinks != nullptr && lse <= params.sinks[rows.head] * (1 - 0x1p-20F);
@@ -82,15 +94,15 @@ __device__ __forceinline__ void prepare_row(const PrepareParams& params, const C
   params.statistics.lse_log2[row] = has_keys ? lse_log2 : kInfinity;
 }
 
-template <typename T>
+template <typename T, int kLanes>
 __global__ void __launch_bounds__(kThreads) prepare_kernel(const __grid_constant__ PrepareParams params) {
   ptx::launch_dependents();
-  const CtaRows rows(blockIdx.x, params.o.heads, params.statistics.padded_seq, kPreparedRows);
-  if (rows.batch < params.o.batch) prepare_row<T>(params, rows);
+  const CtaRows rows(blockIdx.x, params.o.heads, params.statistics.padded_seq, prepared_rows(kLanes));
+  if (rows.batch < params.o.batch) prepare_row<T, kLanes>(params, rows);
 
   const int64_t first = blockIdx.x * params.vectors_a_cta;
   const int count = clamped<int64_t>(params.zeroed_vectors - first, 0, params.vectors_a_cta);
-  for (int i = threadIdx.x; i < count; i += kThreads) params.zeroed[first + i] = {};
+  for (int i = threadIdx.x; i < count; i += prepared_rows(kLanes) * kLanes) params.zeroed[first + i] = {};
   // The next kernel takes this one's end for the end of the one before.
   if (blockIdx.x == 0) ptx::wait_for_prerequisite();
 }
@@ -105,7 +117,7 @@ template <typename T, int kRun, bool kInterleaved = false>
 __global__ void __launch_bounds__(kThreads) finish_kernel(const __grid_constant__ FinishParams params) {
   static_assert(kThreads / kWarpThreads * kWarpRows == kTokenPadding);
   const int which = (blockIdx.x >= params.first_cta[1] ? 1 : 0) + (blockIdx.x >= params.first_cta[2] ? 1 : 0);
-  const auto& [gradient, sums, copies, factor] = params.job[which];
+  const auto& [gradient, sums, copies, factor, upkeep] = params.job[which];
   const unsigned cta = blockIdx.x - params.first_cta[which];
   const int across = cta % sums.pieces_across;
   const CtaRows rows(cta / sums.pieces_across, gradient.heads, sums.padded_tokens, kTokenPadding);
@@ -113,7 +125,8 @@ __global__ void __launch_bounds__(kThreads) finish_kernel(const __grid_constant_
   const int first_token = rows.first_token + threadIdx.x / kWarpThreads * kWarpRows;
   const float* piece = sums.data + sums.piece(rows.head_index, first_token, across);
   ptx::wait_for_prerequisite();
-  if (first_token >= gradient.tokens) return;
+  const int chunk = rows.head_index * upkeep.head_chunks.value() + rows.first_token / kTokenPadding;
+  if (first_token >= gradient.tokens || upkeep.has_finished(chunk, threadIdx.x / kWarpThreads)) return;
 
   float values[kPieceColumns / 2] = {};
 #pragma unroll 1
@@ -175,11 +188,12 @@ int checked_ctas(int64_t ctas) {
 
 }  // namespace
 
-void prepare_rows(const Problem& problem, const RowStatistics& statistics, std::byte* zeroed,
-                  size_t zeroed_bytes, bool early, cudaStream_t stream) {
+void prepare_rows(const Problem& problem, const RowStatistics& statistics, bool late_deltas,
+                  std::byte* zeroed, size_t zeroed_bytes, bool early, cudaStream_t stream) {
   constexpr int64_t kMostVectorsACta = 16 * kThreads;
   const int64_t vectors = zeroed_bytes / sizeof(float4);
-  const int64_t ctas = larger(problem.batch * problem.heads * (statistics.padded_seq / kPreparedRows),
+  const int lanes = late_deltas ? 1 : kRowLanes;
+  const int64_t ctas = larger(problem.batch * problem.heads * (statistics.padded_seq / prepared_rows(lanes)),
                               ceil_div(vectors, kMostVectorsACta));
   const PrepareParams params{problem.o,
                              problem.d_o.tensor,
@@ -191,8 +205,12 @@ void prepare_rows(const Problem& problem, const RowStatistics& statistics, std::
                              reinterpret_cast<float4*>(zeroed),
                              vectors,
                              round_up<int64_t>(ceil_div(vectors, ctas), kWarpThreads)};
-  const auto kernel = with_storage_type(problem.dtype, []<typename T>(T) { return &prepare_kernel<T>; });
-  launch({reinterpret_cast<const void*>(kernel), checked_ctas(ctas), kThreads, 0, early}, &params, stream);
+  const auto kernel =
+      late_deltas
+          ? &prepare_kernel<float, 1>
+          : with_storage_type(problem.dtype, []<typename T>(T) { return &prepare_kernel<T, kRowLanes>; });
+  launch({reinterpret_cast<const void*>(kernel), checked_ctas(ctas), prepared_rows(lanes) * lanes, 0, early},
+         &params, stream);
 }
 
 void sum_sink_gradients(const Problem& problem, const RowStatistics& statistics, cudaStream_t stream) {

@@ -55,6 +55,38 @@ struct Gradient {
   int channels;
 };
 
+// On Hopper, the kernel that adds to dQ's sums also zeroes them just ahead of its tiles, and turns most of
+// them into dQ behind them. A chunk is kTokenPadding tokens of one head. The counts start at zero.
+struct SumsUpkeep {
+  unsigned* claimed;   // chunks, for zeroing
+  unsigned* zeroed;    // chunks of each slice of the schedule
+  unsigned* ended;     // tiles of each slice
+  unsigned* finished;  // strips of 16 tokens, by each CTA. CTA i has chunks i, i + ctas, and so on.
+  int first_slice;     // those before it are zero from the start
+  int chunks;
+  int chunks_a_tile;  // rounded up
+  Divisor slice_chunks;
+  Divisor head_chunks;
+  Divisor heads;
+  Divisor ctas;
+
+  static constexpr int kStrips = kTokenPadding / kWarpRows;  // of a chunk
+
+  [[nodiscard]] ATTNBENCH_HOST_DEVICE bool has_finished(int chunk, int strip) const {
+    return finished != nullptr &&
+           static_cast<unsigned>(ctas.quotient(chunk) * kStrips + strip) < finished[ctas.remainder(chunk)];
+  }
+};
+
+// On Hopper, a kernel that keeps queries has dO at hand. If it goes first, it can add each row's sum of dO *
+// O to its delta, and save a pass over both tensors.
+struct LateDeltas {
+  attnbench_tensor o;
+  unsigned* stored;  // that kernel's tiles whose deltas are in memory; null if they were made beforehand
+  unsigned tiles;
+  float keep_probability;
+};
+
 // A CTA keeps rows of two tensors resident and streams rows of the other two past them. The pair that makes
 // the scores is Q and K; the pair that makes dP is dO and V. With queries resident it computes S and dP; with
 // keys resident it computes their transposes. Either way P and dS come out as A operands, in registers.
@@ -76,6 +108,8 @@ struct BackwardWork {
   float dq_dk_factor;
   float dv_factor;
   ScoreScale scale;
+  SumsUpkeep upkeep;
+  LateDeltas late_deltas;
 
   template <bool kKeysResident>
   [[nodiscard]] static ATTNBENCH_HOST_DEVICE int resident_head(const Tile& tile) {

@@ -12,9 +12,13 @@ constexpr double kTileColumns = 192;
 constexpr double kSumsColumns = 320;
 constexpr double kFinishColumns = 192;
 
+// What a tile of queries saves by making its deltas.
+constexpr double kDeltaColumns = 100;
+
 // Of a pass's seven products, each of its two kernels has about half.
 constexpr double kPassOverKernel = 1.75;
 
+// One for each kernel's tiles, and then one for late deltas.
 constexpr int kTileCounters = 3;
 
 Pattern oriented(const Problem& problem, const BackwardTiles& tiles) {
@@ -31,6 +35,22 @@ int most_heads_in_step(const Problem& problem, const BackwardTiles& tiles, const
   if (!tiles.makes_dq || cached || lengths.even() || lengths.longest < kLeastDriftingColumns)
     return static_cast<int>(problem.group());
   return std::max(1, kChannels / static_cast<int>(problem.head_dim));
+}
+
+double waves_of(const Problem& problem, const BackwardTiles& tiles) {
+  const int64_t heads = tiles.keys_resident() ? problem.kv_heads : problem.heads;
+  const int64_t whole_tiles =
+      count_tiles(problem.batch, heads, oriented(problem, tiles).band.rows, tiles.tiling);
+  return static_cast<double>(whole_tiles) / tiles.ctas_at_once;
+}
+
+// For how many columns the SMs stand idle, on average, at the end of an overlapped kernel.
+double estimate_tail(const Problem& problem, const BackwardTiles& tiles) {
+  const Lengths lengths = estimate_lengths(oriented(problem, tiles), tiles.tiling, tiles.block_width);
+  const auto group = static_cast<double>(tiles.keys_resident() ? problem.group() : 1);
+  const double passes = group / choose_parts(problem, tiles, true).count();
+  return std::max(passes * lengths.mean / (lengths.even() ? 2 : 4),
+                  passes * lengths.longest - waves_of(problem, tiles) * group * lengths.mean);
 }
 
 float dq_dk_factor(const Problem& problem) {
@@ -68,10 +88,7 @@ TileParts choose_parts(const Problem& problem, const BackwardTiles& tiles, bool 
   const int group = tiles.keys_resident() ? static_cast<int>(problem.group()) : 1;
 
   const Lengths lengths = estimate_lengths(pattern, tiles.tiling, tiles.block_width);
-  const int64_t whole_tiles =
-      count_tiles(problem.batch, tiles.keys_resident() ? problem.kv_heads : problem.heads, pattern.band.rows,
-                  tiles.tiling);
-  const double waves = static_cast<double>(whole_tiles) / tiles.ctas_at_once;
+  const double waves = waves_of(problem, tiles);
 
   const auto estimate_time = [&](const TileParts& parts) {
     const double longest = lengths.longest * group / parts.count() + kTileColumns;
@@ -105,23 +122,38 @@ TileParts choose_parts(const Problem& problem, const BackwardTiles& tiles, bool 
   return best;
 }
 
+bool gains_by_late_deltas(const Problem& problem, const BackwardTiles& dq, const BackwardTiles& dkdv) {
+  constexpr double kDqProducts = 3.0 / 4;  // of the other kernel's
+  return choose_parts(problem, dq, true).count() == 1 &&
+         estimate_tail(problem, dkdv) <
+             kDqProducts * estimate_tail(problem, dq) + kDeltaColumns * waves_of(problem, dq);
+}
+
 BackwardPass::BackwardPass(const Problem& problem, const std::vector<BackwardTiles>& kernels, bool hopper,
                            WorkspaceLayout& layout)
-    : problem_(problem), hopper_(hopper) {
+    : problem_(problem),
+      hopper_(hopper),
+      late_deltas_(kernels.front().makes_deltas),
+      keeps_up_sums_(hopper && kernels.size() == 1) {
   for (const BackwardTiles& tiles : kernels) add_step(tiles, hopper && kernels.size() > 1, layout);
   const int64_t rows = problem.batch * problem.heads * padded_tokens(problem.q);
   lse_log2_ = layout.add<float>(rows);
   delta_ = layout.add<float>(rows);
   const auto place_sums = [&](bool added) {
-    for (size_t i = 0; i < sums_.size(); ++i) {
+    for (size_t i = sums_.size(); i-- > 0;) {  // dQ's come last
       if (sums_[i].added == added)
         sums_[i].offset = layout.add<float>(sums_[i].copies * copy_floats(*gradients()[i]));
     }
   };
   place_sums(false);
-  zeroed_ = layout.add<unsigned>(kTileCounters);
+  zeroed_ = layout.add<unsigned>(kTileCounters + 1);
+  if (keeps_up_sums_) upkeep_counts_ = layout.add<unsigned>(1 + 2 * int64_t{slices()} + steps_.front().ctas);
   place_sums(true);
   zeroed_bytes_ = layout.bytes() - zeroed_;
+  if (keeps_up_sums_) {
+    const int64_t slice_floats = copy_floats(problem.d_q) / slices();
+    zeroed_bytes_ -= (slices() - slices_zeroed_beforehand()) * slice_floats * sizeof(float);
+  }
 }
 
 void BackwardPass::add_step(const BackwardTiles& tiles, bool overlapped, WorkspaceLayout& layout) {
@@ -137,7 +169,8 @@ void BackwardPass::add_step(const BackwardTiles& tiles, bool overlapped, Workspa
   }
   const TileSchedule schedule = make_schedule(problem_.batch, heads, problem_.kv_heads, pattern.band, tiling);
   steps_.push_back({pattern, schedule, static_cast<int>(problem_.heads / heads),
-                    RowIndex(pattern, problem_.batch, schedule, layout)});
+                    RowIndex(pattern, problem_.batch, schedule, layout),
+                    std::min(schedule.tiles, tiles.ctas_at_once)});
 
   Sums resident;
   if (parts.count() > 1) resident = {problem_.deterministic ? parts.count() : 1, !problem_.deterministic};
@@ -163,6 +196,40 @@ GradientSums BackwardPass::sums_of(size_t gradient, std::byte* workspace) const 
           pieces_across(view)};
 }
 
+// Of the first kernel's schedule.
+int BackwardPass::slices() const {
+  const TileSchedule& schedule = steps_.front().schedule;
+  return schedule.body_slices + schedule.tail_slices.value();
+}
+
+// Those of the first wave of tiles, which would otherwise wait for their sums.
+int BackwardPass::slices_zeroed_beforehand() const {
+  const Step& step = steps_.front();
+  const TileSchedule& schedule = step.schedule;
+  const int first_wave =
+      round_up(ceil_div(step.ctas, schedule.tiles / slices()), schedule.section_slices.value());
+  return first_wave <= schedule.body_slices ? first_wave : slices();
+}
+
+SumsUpkeep BackwardPass::upkeep(std::byte* workspace) const {
+  if (!keeps_up_sums_) return {};
+  const Step& step = steps_.front();
+  const int head_chunks = padded_tokens(problem_.q) / kTokenPadding;
+  const int chunks = slices() * step.query_heads * head_chunks;
+  auto* counts = at_offset<unsigned>(workspace, upkeep_counts_);
+  return {.claimed = counts,
+          .zeroed = counts + 1,
+          .ended = counts + 1 + slices(),
+          .finished = counts + 1 + 2 * int64_t{slices()},
+          .first_slice = slices_zeroed_beforehand(),
+          .chunks = chunks,
+          .chunks_a_tile = ceil_div(chunks, step.schedule.tiles),
+          .slice_chunks = Divisor(step.query_heads * head_chunks),
+          .head_chunks = Divisor(head_chunks),
+          .heads = Divisor(static_cast<int>(problem_.heads)),
+          .ctas = Divisor(step.ctas)};
+}
+
 void BackwardPass::run(std::byte* workspace, cudaStream_t stream,
                        const std::function<void(size_t, const BackwardWork&)>& launch_kernel) const {
   const RowStatistics statistics{at_offset<float>(workspace, lse_log2_), at_offset<float>(workspace, delta_),
@@ -171,6 +238,10 @@ void BackwardPass::run(std::byte* workspace, cudaStream_t stream,
     const TensorView& view = *gradients().at(i);
     return Gradient{view.tensor, sums_of(i, workspace), static_cast<int>(view.head_dim)};
   };
+  auto* counters = at_offset<unsigned>(workspace, zeroed_);
+  const LateDeltas late_deltas{problem_.o.tensor, late_deltas_ ? counters + kTileCounters : nullptr,
+                               static_cast<unsigned>(steps_.front().schedule.tiles),
+                               1 / pattern_of(problem_).dropout.scale<float>()};
   std::vector<BackwardWork> works;
   for (const Step& step : steps_) {
     BackwardWork work{.schedule = step.schedule,
@@ -179,24 +250,27 @@ void BackwardPass::run(std::byte* workspace, cudaStream_t stream,
                       .d_q = gradient(0),
                       .d_k = gradient(1),
                       .d_v = gradient(2),
-                      .tile_counter = at_offset<unsigned>(workspace, zeroed_) + works.size(),
+                      .tile_counter = counters + works.size(),
                       .heads = static_cast<int>(problem_.heads),
                       .kv_heads = static_cast<int>(problem_.kv_heads),
                       .query_heads = step.query_heads,
                       .dq_dk_factor = dq_dk_factor(problem_),
                       .dv_factor = step.pattern.dropout.scale<float>(),
-                      .scale = score_scale(problem_)};
+                      .scale = score_scale(problem_),
+                      .upkeep = upkeep(workspace),
+                      .late_deltas = late_deltas};
     step.index.build(work.pattern, work.schedule, workspace, hopper_ && !works.empty(), stream);
     works.push_back(work);
   }
-  prepare_rows(problem_, statistics, workspace + zeroed_, zeroed_bytes_,
+  prepare_rows(problem_, statistics, late_deltas_, workspace + zeroed_, zeroed_bytes_,
                hopper_ && pattern_of(problem_).segments.any(), stream);
   for (size_t i = 0; i < works.size(); ++i) launch_kernel(i, works[i]);
 
   std::vector<SumsToFinish> jobs;
   for (size_t i = 0; i < sums_.size(); ++i) {
     if (sums_[i].copies > 0)
-      jobs.push_back({*gradients()[i], sums_of(i, workspace), sums_[i].copies, sums_[i].factor});
+      jobs.push_back({*gradients()[i], sums_of(i, workspace), sums_[i].copies, sums_[i].factor,
+                      i == 0 ? works.front().upkeep : SumsUpkeep{}});
   }
   if (!jobs.empty()) finish_sums(jobs, hopper_, stream);
   if (problem_.sinks && problem_.d_sinks.tensor.data != nullptr)

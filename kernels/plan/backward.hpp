@@ -19,6 +19,7 @@ struct BackwardTiles {
   Tiling tiling;
   int block_width;
   int ctas_at_once;
+  bool makes_deltas = false;  // only the first kernel may, and only if its tiles are not cut
 
   [[nodiscard]] bool keys_resident() const { return makes_dk || makes_dv; }
 };
@@ -34,6 +35,10 @@ struct TileParts {
 
 // `overlapped` says that another kernel's tiles fill the gaps that this one leaves.
 TileParts choose_parts(const Problem& problem, const BackwardTiles& tiles, bool overlapped);
+
+// Of two Hopper kernels, the second's tiles fill the first's tail, so the one with the longer tiles should go
+// first. But the one that keeps queries can then not make the deltas. This weighs the two.
+bool gains_by_late_deltas(const Problem& problem, const BackwardTiles& dq, const BackwardTiles& dkdv);
 
 class BackwardPass {
  public:
@@ -53,6 +58,7 @@ class BackwardPass {
     TileSchedule schedule;
     int query_heads;
     RowIndex index;
+    int ctas;  // that run at once
   };
   struct Sums {
     int copies = 0;  // 0 if there are none
@@ -64,21 +70,28 @@ class BackwardPass {
   void add_step(const BackwardTiles& tiles, bool overlapped, WorkspaceLayout& layout);
   [[nodiscard]] std::array<const TensorView*, 3> gradients() const;
   [[nodiscard]] GradientSums sums_of(size_t gradient, std::byte* workspace) const;
+  [[nodiscard]] int slices() const;
+  [[nodiscard]] int slices_zeroed_beforehand() const;
+  [[nodiscard]] SumsUpkeep upkeep(std::byte* workspace) const;
 
   Problem problem_;
   bool hopper_;
+  bool late_deltas_;
+  bool keeps_up_sums_;
   std::vector<Step> steps_;
   std::array<Sums, 3> sums_;  // of dQ, dK and dV
   int most_parts_ = 1;
   size_t lse_log2_;
   size_t delta_;
-  size_t zeroed_;  // the tile counters, then the sums that are added to
+  size_t zeroed_;  // the counters, then the sums that are added to
+  size_t upkeep_counts_ = 0;
   size_t zeroed_bytes_;
 };
 
-// Fills the statistics and zeroes `zeroed_bytes`. `early` launches it as a dependent of the RowIndex kernel.
-void prepare_rows(const Problem& problem, const RowStatistics& statistics, std::byte* zeroed,
-                  size_t zeroed_bytes, bool early, cudaStream_t stream);
+// Fills the statistics and zeroes `zeroed_bytes`. With `late_deltas` it leaves out the sums of dO * O.
+// `early` launches it as a dependent of the RowIndex kernel.
+void prepare_rows(const Problem& problem, const RowStatistics& statistics, bool late_deltas,
+                  std::byte* zeroed, size_t zeroed_bytes, bool early, cudaStream_t stream);
 
 // Makes the sinks' gradient from the statistics, in a fixed order.
 void sum_sink_gradients(const Problem& problem, const RowStatistics& statistics, cudaStream_t stream);
@@ -89,6 +102,7 @@ struct SumsToFinish {
   GradientSums sums;
   int copies;
   float factor;
+  SumsUpkeep upkeep;  // says what needs no finishing
 };
 
 void finish_sums(const std::vector<SumsToFinish>& jobs, bool hopper, cudaStream_t stream);

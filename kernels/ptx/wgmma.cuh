@@ -41,6 +41,13 @@ __device__ __forceinline__ void pin(uint32_t (&values)[kCount]) {
   for (int i = 0; i < kCount; ++i) asm volatile("" : "+r"(values[i])::"memory");
 }
 
+// A wgmma's operand registers may not even be read until it ends. A copy made beforehand may.
+template <int kCount>
+__device__ __forceinline__ void copy_operand(uint32_t (&copy)[kCount], const uint32_t (&operand)[kCount]) {
+#pragma unroll
+  for (int i = 0; i < kCount; ++i) asm volatile("mov.b32 %0, %1;" : "=r"(copy[i]) : "r"(operand[i]));
+}
+
 // An asm statement must spell out each of the N / 2 accumulators, so each width extends the one before.
 // clang-format off
 #define WGMMA_4(i) "+f"(d[i]), "+f"(d[(i) + 1]), "+f"(d[(i) + 2]), "+f"(d[(i) + 3])

@@ -9,6 +9,13 @@
 // dQ needs both warpgroups' dS, and they are half a step apart. It runs a step late so that neither waits,
 // and the turns alone guard dS's two buffers: each turn reads one, and writes its own half of the other.
 //
+// At 192/128, dK and dV leave no room for S and dP at once, or for dS beside dQ. There step j is:
+//
+//   1. Wait for block j, and for this warpgroup's turn. Put dS(j - 1) into shared memory.
+//   2. Issue dQ(j - 2), then dK for block j - 1 from that copy. Wait for dQ, and add it to the sums.
+//   3. Wait for dK, and release Q(j - 1). Issue S, pass the turn on, then make P and round it.
+//   4. Issue dP and dV. Make dS from the rounded P, under dV. Wait for that, and release dO(j).
+//
 // The products keep shared memory so busy that any other access to it takes as long as a small product. So
 // each is started early, or under a product.
 #pragma once
@@ -50,14 +57,19 @@ class AllGradientsConsumer {
 
  private:
   static constexpr int kHeadDim = Shared::kHeadDim;
+  static constexpr int kValueDim = Shared::kValueDim;
+  static constexpr bool kRoundsPFirst = Shared::kRoundsPFirst;
   static constexpr int kWidth = Shared::kWidth;
   static constexpr int kRows = Shared::kRows;
   static constexpr int kPiecesAcross = slab_count(kHeadDim);
   // A wide block's dS takes so long to write that it starts under dQ, and not only under dV and dK.
   static constexpr bool kSharesEarly = kWidth > kWarpgroupRows;
-  static_assert(Shared::kDsStages == 2 && Shared::kValueDim == kHeadDim);
+  static_assert(Shared::kDsStages == 2 && Shared::kWarpgroups == 2 && Shared::kResidentStages == 1);
+  // A warpgroup makes one piece of a block's dQ, and half of the third if there are three.
+  static constexpr int kPieces = kWidth / kWarpgroupRows * kPiecesAcross;
+  static_assert(kPieces == 2 || kPieces == 3);
   using Statistic = EarlyByColumn<Shared::kEarlyStatistics>;
-  using DqPiece = float[kPieceColumns / 2];
+  using DqPiece = float[kPieces * kPieceColumns / 4];
 
   __device__ __forceinline__ void open_tile() {
     const Tile& tile = warp_.tiles.tile();
@@ -69,6 +81,7 @@ class AllGradientsConsumer {
     first_piece_ =
         uniform(work_.d_q.sums.piece(work_.head_index(tile, 0), token, dq_column_slab()) / kPieceFloats);
     shared_.resident_ring.wait_full(resident_at_);
+    keys_.read(shared_.resident_score[0], warp_.row, thread_.lane);
   }
 
   // Moves on to the next block of this query head or the next. dQ needs every key's dS, so no warpgroup skips
@@ -84,6 +97,15 @@ class AllGradientsConsumer {
   // kOwing of this tile's blocks, up to two, still owe products.
   template <int kOwing>
   __device__ __forceinline__ void step() {
+    if constexpr (kRoundsPFirst) {
+      step_rounding_p_first<kOwing>();
+    } else {
+      whole_step<kOwing>();
+    }
+  }
+
+  template <int kOwing>
+  __device__ __forceinline__ void whole_step() {
     Cursor<Shared::kScoreStages> q_at = q_at_;
     Cursor<Shared::kDpStages> d_o_at = d_o_at_;
     if constexpr (kOwing > 0) {
@@ -99,14 +121,10 @@ class AllGradientsConsumer {
     if constexpr (kOwing > 0) await_gradients();
     float p[kWidth / 2];   // S, then P
     float ds[kWidth / 2];  // dP, then dS
-    issue_over_head<T, kHeadDim>(p, Shared::rows_of(shared_.resident_score, resident_at_, thread_.warpgroup),
-                                 Shared::over_head(shared_.score_block, q_at));
+    issue_scores(p, q_at);
     ping_pong_.pass_turn();
-    issue_over_head<T, kHeadDim>(ds, Shared::rows_of(shared_.resident_dp, resident_at_, thread_.warpgroup),
-                                 Shared::over_head(shared_.dp_block, d_o_at));
-
-    owed_piece_ = latest_piece_;
-    latest_piece_ = first_piece_ + block_ * (kWidth / kWarpRows * kPiecesAcross);
+    issue_dp(ds, d_o_at);
+    note_piece();
 
     const Statistic lse_log2({shared_.score.statistic[q_at.stage()], thread_.lane});
     ptx::wgmma_wait<1>();
@@ -122,6 +140,64 @@ class AllGradientsConsumer {
     round_all<T>(rounded_p_, p);
   }
 
+  template <int kOwing>
+  __device__ __forceinline__ void step_rounding_p_first() {
+    Cursor<Shared::kScoreStages> q_at = q_at_;
+    if constexpr (kOwing > 0) q_at.advance();
+    shared_.score.ring.wait_full(q_at);
+    ping_pong_.wait_turn();
+    if constexpr (kOwing > 0) start_gradients<(kOwing > 1)>();
+    if constexpr (kOwing > 0) await_gradients();
+    float values[kWidth / 2];  // S, P, dP, then dS
+    issue_scores(values, q_at);
+    ping_pong_.pass_turn();
+    note_piece();
+
+    const Statistic lse_log2({shared_.score.statistic[q_at.stage()], thread_.lane});
+    shared_.dp.ring.wait_full(d_o_at_);
+    ptx::wgmma_wait<0>();
+    ptx::pin(values);
+    warp_.make_scores(values, block_, ragged_);
+    warp_.make_p(values, lse_log2);
+    round_all<T>(rounded_p_, values);
+
+    uint32_t p[kWidth / 4];
+    ptx::copy_operand(p, rounded_p_);
+    issue_dp(values, d_o_at_);
+    const Statistic delta({shared_.dp.statistic[d_o_at_.stage()], thread_.lane});
+    pin_dv();
+    ptx::wgmma_fence();
+    multiply_dv();
+    ptx::wgmma_commit();
+    ptx::wgmma_wait<1>();
+    ptx::pin(values);
+    rounded_p_to_ds<T>(values, p, delta);
+    keep_before_wait(values, shared_.dp.ring, d_o_at_);
+    ptx::wgmma_wait<0>();
+    pin_dv();
+    round_all<T>(rounded_ds_, values);
+    ptx::pin(rounded_ds_);
+    __syncwarp();  // every lane has read its deltas
+    shared_.dp.ring.release(d_o_at_, thread_.lane);
+  }
+
+  __device__ __forceinline__ void issue_scores(float (&scores)[kWidth / 2],
+                                               Cursor<Shared::kScoreStages> at) const {
+    keys_.issue(scores, Shared::rows_of(shared_.resident_score, resident_at_, thread_.warpgroup),
+                Shared::over_head(shared_.score_block, at));
+  }
+
+  __device__ __forceinline__ void issue_dp(float (&dp)[kWidth / 2], Cursor<Shared::kDpStages> at) const {
+    ResidentRows<T, Shared, kValueDim, 0>{}.issue(
+        dp, Shared::rows_of(shared_.resident_dp, resident_at_, thread_.warpgroup),
+        Shared::over_head(shared_.dp_block, at));
+  }
+
+  __device__ __forceinline__ void note_piece() {
+    owed_piece_ = latest_piece_;
+    latest_piece_ = first_piece_ + block_ * (kWidth / kWarpRows * kPiecesAcross);
+  }
+
   template <bool kWithDq>
   __device__ __forceinline__ void last_gradients() {
     ping_pong_.wait_turn();
@@ -133,31 +209,60 @@ class AllGradientsConsumer {
   __device__ __forceinline__ void last_dq() {
     DqPiece dq;
     ping_pong_.wait_turn();
-    issue_dq(dq);
+    issue_dq(dq, ds_stage_);
     ping_pong_.pass_turn();  // two more turns go by before this buffer is written again
     add_dq<0>(dq, latest_piece_);
+    __syncwarp();  // the release also says that the warp has added all of its dQ
     shared_.resident_ring.release(resident_at_, thread_.lane);
   }
 
-  // Leaves dV and dK running.
+  // Leaves the owed dK and dV running.
   template <bool kWithDq>
   __device__ __forceinline__ void start_gradients() {
     DqPiece dq;
-    if constexpr (kWithDq) issue_dq(dq);
-    if constexpr (kSharesEarly) share_ds();
-    pin_gradients();
-    ptx::wgmma_fence();
-    multiply<T, kWidth>(d_v_, rounded_p_, Shared::over_block(shared_.dp_block, d_o_at_), true);
-
-    multiply<T, kWidth>(d_k_, rounded_ds_, Shared::over_block(shared_.score_block, q_at_), true);
-    ptx::wgmma_commit();
-    if constexpr (!kSharesEarly) share_ds();
+    if constexpr (kRoundsPFirst) {
+      share_ds(rounded_ds_);
+      if constexpr (kWithDq) issue_dq(dq, ds_stage_ ^ 1);
+      issue_dk_from_shared();
+    } else {
+      if constexpr (kWithDq) issue_dq(dq, ds_stage_);
+      issue_dv_dk_and_share_ds();
+    }
     if constexpr (kWithDq) add_dq<1>(dq, owed_piece_);
   }
 
-  __device__ __forceinline__ void share_ds() {
+  __device__ __forceinline__ void issue_dv_dk_and_share_ds() {
+    uint32_t ds[kWidth / 4];
+    if constexpr (kSharesEarly) {
+      share_ds(rounded_ds_);
+    } else {
+      ptx::copy_operand(ds, rounded_ds_);
+    }
+    pin_gradients();
+    ptx::wgmma_fence();
+    multiply_dv();
+    multiply<T, kWidth>(d_k_, rounded_ds_, Shared::over_block(shared_.score_block, q_at_), true);
+    ptx::wgmma_commit();
+    if constexpr (!kSharesEarly) share_ds(ds);
+  }
+
+  __device__ __forceinline__ void issue_dk_from_shared() {
+    constexpr int kFirstBarrier = 1 + Shared::kWarpgroups;  // after ping-pong's
+    ptx::named_sync(kFirstBarrier + thread_.warpgroup, kWarpgroupThreads);
+    pin_gradients();
+    ptx::wgmma_fence();
+    multiply<T, kWidth>(d_k_, Shared::rows_of(shared_.ds, Cursor<2>{ds_stage_}, thread_.warpgroup),
+                        Shared::over_block(shared_.score_block, q_at_), true);
+    ptx::wgmma_commit();
+  }
+
+  __device__ __forceinline__ void multiply_dv() {
+    multiply<T, kWidth>(d_v_, rounded_p_, Shared::over_block(shared_.dp_block, d_o_at_), true);
+  }
+
+  __device__ __forceinline__ void share_ds(const uint32_t (&ds)[kWidth / 4]) {
     ds_stage_ ^= 1;
-    shared_.ds[ds_stage_].write_rows(rounded_ds_, warp_.row, thread_.lane);
+    shared_.ds[ds_stage_].write_rows(ds, warp_.row, thread_.lane);
     ptx::fence_async_shared();
   }
 
@@ -165,12 +270,18 @@ class AllGradientsConsumer {
     ptx::wgmma_wait<0>();
     pin_gradients();
     shared_.score.ring.release(q_at_, thread_.lane);
-    shared_.dp.ring.release(d_o_at_, thread_.lane);
+    if constexpr (!kRoundsPFirst) shared_.dp.ring.release(d_o_at_, thread_.lane);
   }
 
   __device__ __forceinline__ void pin_gradients() {
     ptx::pin(d_k_);
-    ptx::pin(rounded_ds_);
+    if constexpr (!kRoundsPFirst) {
+      ptx::pin(rounded_ds_);
+      pin_dv();
+    }
+  }
+
+  __device__ __forceinline__ void pin_dv() {
     ptx::pin(d_v_);
     ptx::pin(rounded_p_);
   }
@@ -183,11 +294,19 @@ class AllGradientsConsumer {
     return kWidth > kWarpgroupRows ? 0 : thread_.warpgroup;
   }
 
-  // From the dS that was written last.
-  __device__ __forceinline__ void issue_dq(DqPiece& dq) {
-    const OverRows<kRows> ds{shared_.ds->address(0, dq_query_slab()), ds_stage_ * Shared::DsTile::kBytes};
-    const OverRows<kRows> k{shared_.resident_score->address(0, dq_column_slab()),
-                            resident_at_.stage() * SharedTile<kRows, kHeadDim>::kBytes};
+  // As an Operand's offset, this lands in the descriptor's distance between slabs, and adds `bytes` to that.
+  static __device__ __forceinline__ uint32_t wider_slab_distance(uint32_t bytes) {
+    return bytes << 16;
+  }
+
+  __device__ __forceinline__ void issue_dq(DqPiece& dq, uint32_t ds_stage) {
+    using Keys = SharedTile<kRows, kHeadDim>;
+    const OverRows<kRows> ds{shared_.ds->address(0, dq_query_slab()), ds_stage * Shared::DsTile::kBytes};
+    OverRows<kRows> k{shared_.resident_score->address(0, dq_column_slab())};
+    if constexpr (kPieces == 3) {
+      // The columns that follow the warpgroup's own slab are its half of the third.
+      k.offset = wider_slab_distance(thread_.warpgroup == 0 ? Keys::kSlabBytes : kSlabRowBytes / 2);
+    }
     ptx::wgmma_fence();
     multiply<T, kRows>(dq, ds, k, false);
     ptx::wgmma_commit();
@@ -200,7 +319,9 @@ class AllGradientsConsumer {
     ptx::wgmma_wait<kPending>();
     ptx::pin(dq);
 #pragma unroll
-    for (int i = 0; i < kPieceColumns / 2; i += 4) {
+    for (int i = 0; i < kPieces * kPieceColumns / 4; i += 4) {
+      // The first warpgroup skips the other's piece, and the second skips the other's half.
+      if (i == kPieceColumns / 2) sums += kPieceFloats >> thread_.warpgroup;
       ptx::add_run(sums + piece_offset(0, i), {dq[i], dq[i + 1], dq[i + 2], dq[i + 3]});
     }
   }
@@ -224,10 +345,11 @@ class AllGradientsConsumer {
   uint32_t latest_piece_ = 0;
   uint32_t owed_piece_ = 0;
 
+  ResidentRows<T, Shared, kHeadDim> keys_;
   uint32_t rounded_p_[kWidth / 4];
   uint32_t rounded_ds_[kWidth / 4];
   float d_k_[kHeadDim / 2];
-  float d_v_[kHeadDim / 2];
+  float d_v_[kValueDim / 2];
 };
 
 }  // namespace attnbench::kernels::sm90

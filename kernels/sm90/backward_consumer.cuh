@@ -10,10 +10,11 @@
 //
 //   1. Issue dK for block j - 1, wait for it, and release Q(j - 1). Wait for block j, and issue S.
 //   2. Make P and round it, under the other warpgroup's products.
-//   3. Wait for this warpgroup's turn, and issue dP and dV. Make dS from the rounded P, under dV.
-//   4. Pass the turn on, wait for dV, and release dO(j).
+//   3. Wait for this warpgroup's turn, and issue dV and dP, and pass the turn on.
+//   4. Wait for both, make dS from the rounded P, and release dO(j).
 #pragma once
 
+#include "sm90/backward_deltas.cuh"
 #include "sm90/backward_warp.cuh"
 
 namespace attnbench::kernels::sm90 {
@@ -62,7 +63,7 @@ class BackwardConsumer {
   static constexpr bool kKeysResident = Shared::kKeysResident;
   static constexpr bool kOwesDv = kKeysResident && !Shared::kRoundsPFirst;  // at the end of a step
 
-  __device__ __forceinline__ void open_tile() {
+  __device__ __forceinline__ void await_resident() {
     shared_.resident_ring.wait_full(resident_at_);
     if constexpr (!kKeysResident) {
 #pragma unroll
@@ -72,9 +73,30 @@ class BackwardConsumer {
         delta_.value[half] = shared_.resident_statistic[resident_at_.stage()][1][row];
       }
     }
+  }
+
+  __device__ __forceinline__ void await_resident_and_make_deltas() {
+    if constexpr (Shared::kDeltas != Deltas::kRead) {
+      const DeltaMaker<T, Shared> maker(work_, warp_, thread_.lane);
+      await_resident();
+      maker.add_to(delta_, shared_, resident_at_.stage());
+      shared_.delta_ring.wait_empty(delta_at_);
+      __syncwarp();
+      ptx::mbarrier_arrive_if(shared_.delta_ring.full_barrier(delta_at_), thread_.lane == 0);
+      delta_at_.advance();
+      clear(dq_or_dk_);  // again, so that its registers were free meanwhile
+    }
+  }
+
+  __device__ __forceinline__ void open_tile() {
+    if (Shared::kDeltas != Deltas::kRead && work_.late_deltas.stored != nullptr) {
+      await_resident_and_make_deltas();
+    } else {
+      await_resident();
+    }
+    score_rows_.read(shared_.resident_score[resident_at_.stage()], warp_.row, thread_.lane);
+    dp_rows_.read(shared_.resident_dp[resident_at_.stage()], warp_.row, thread_.lane);
     if constexpr (Shared::kResidentInRegisters) {
-      score_rows_.read(shared_.resident_score[resident_at_.stage()], warp_.row, thread_.lane);
-      dp_rows_.read(shared_.resident_dp[resident_at_.stage()], warp_.row, thread_.lane);
       ptx::fence_async_shared();  // the reads must be done before TMA may overwrite them
       __syncwarp();
       shared_.resident_ring.release(resident_at_, thread_.lane);
@@ -104,14 +126,11 @@ class BackwardConsumer {
     ping_pong_.wait_turn();
     if constexpr (kOwing) issue_gradients();
     shared_.score.ring.wait_full(score_at);
-    issue_over_head<T, kHeadDim>(p,
-                                 score_rows_.operand(shared_.resident_score, resident_at_, thread_.warpgroup),
-                                 Shared::over_head(shared_.score_block, score_at));
+    issue_scores(p, score_at);
     ping_pong_.pass_turn();  // early, so that the next warpgroup fills the gap before dP
     if constexpr (kOwing) await_gradients<1>();
     shared_.dp.ring.wait_full(dp_at);
-    issue_over_head<T, kValueDim>(ds, dp_rows_.operand(shared_.resident_dp, resident_at_, thread_.warpgroup),
-                                  Shared::over_head(shared_.dp_block, dp_at));
+    issue_dp(ds, dp_at);
 
     const auto lse_log2 = statistic(lse_log2_, shared_.score, score_at);
     ptx::wgmma_wait<1>();
@@ -137,9 +156,7 @@ class BackwardConsumer {
     }
     float values[kWidth / 2];  // S, P, dP, then dS
     shared_.score.ring.wait_full(score_at_);
-    issue_over_head<T, kHeadDim>(values,
-                                 score_rows_.operand(shared_.resident_score, resident_at_, thread_.warpgroup),
-                                 Shared::over_head(shared_.score_block, score_at_));
+    issue_scores(values, score_at_);
     const auto lse_log2 = statistic(lse_log2_, shared_.score, score_at_);
     ptx::wgmma_wait<0>();
     ptx::pin(values);
@@ -150,27 +167,19 @@ class BackwardConsumer {
 
     shared_.dp.ring.wait_full(dp_at_);
     ping_pong_.wait_turn();
-    issue_over_head<T, kValueDim>(values,
-                                  dp_rows_.operand(shared_.resident_dp, resident_at_, thread_.warpgroup),
-                                  Shared::over_head(shared_.dp_block, dp_at_));
     ptx::pin(d_v_);
+    ptx::wgmma_fence();
     multiply<T, kWidth>(d_v_, rounded_p_, Shared::over_block(shared_.dp_block, dp_at_), true);
-    ptx::wgmma_commit();
+    issue_dp(values, dp_at_);
     const auto delta = statistic(delta_, shared_.dp, dp_at_);
-    ptx::wgmma_wait<1>();
-    ptx::pin(values);
-    // This reads P's registers while dV does. PTX leaves that undefined, but neither of the two writes them.
-#pragma unroll
-    for (int i = 0; i < kWidth / 2; i += 2) {
-      const float2 p = widen_pair<T>(rounded_p_[i / 2]);
-      values[i] = p.x * (values[i] - delta(i));
-      values[i + 1] = p.y * (values[i + 1] - delta(i + 1));
-    }
     ping_pong_.pass_turn();
-    keep_before_wait(values, shared_.dp.ring, dp_at_);
     ptx::wgmma_wait<0>();
+    ptx::pin(values);
     ptx::pin(d_v_);
     ptx::pin(rounded_p_);
+    rounded_p_to_ds<T>(values, rounded_p_, delta);
+    ptx::pin(values);
+    __syncwarp();  // every lane has read its deltas
     shared_.dp.ring.release(dp_at_, thread_.lane);
     round_all<T>(rounded_ds_, values);
   }
@@ -186,6 +195,17 @@ class BackwardConsumer {
       shared_.dp.ring.wait_full(dp_at_);
       shared_.dp.ring.release(dp_at_, thread_.lane);
     }
+  }
+
+  __device__ __forceinline__ void issue_scores(float (&scores)[kWidth / 2],
+                                               Cursor<Shared::kScoreStages> at) const {
+    score_rows_.issue(scores, Shared::rows_of(shared_.resident_score, resident_at_, thread_.warpgroup),
+                      Shared::over_head(shared_.score_block, at));
+  }
+
+  __device__ __forceinline__ void issue_dp(float (&dp)[kWidth / 2], Cursor<Shared::kDpStages> at) const {
+    dp_rows_.issue(dp, Shared::rows_of(shared_.resident_dp, resident_at_, thread_.warpgroup),
+                   Shared::over_head(shared_.dp_block, at));
   }
 
   __device__ __forceinline__ void issue_gradients() {
@@ -232,11 +252,12 @@ class BackwardConsumer {
   Cursor<Shared::kResidentStages> resident_at_;
   Cursor<Shared::kScoreStages> score_at_;
   Cursor<Shared::kDpStages> dp_at_;
+  Cursor<1> delta_at_;
 
   ByRow lse_log2_{};
   ByRow delta_{};
-  ResidentRows<Shared, kHeadDim> score_rows_;
-  ResidentRows<Shared, kValueDim> dp_rows_;
+  ResidentRows<T, Shared, kHeadDim> score_rows_;
+  ResidentRows<T, Shared, kValueDim> dp_rows_;
 
   uint32_t rounded_p_[kWidth / 4];
   uint32_t rounded_ds_[kWidth / 4];

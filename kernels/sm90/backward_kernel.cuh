@@ -3,6 +3,7 @@
 //   Warp 0    draws tiles from a counter, publishes each in the queue, and streams the blocks that make S.
 //   Warp 1    follows the queue, and loads each tile's resident rows.
 //   Warp 2    follows the queue, and streams the blocks that make dP.
+//   Warp 3    announces late deltas, or with warp 1 looks after dQ's sums: backward_upkeep.cuh.
 //   The rest  are consumer warpgroups, which multiply: backward_consumer.cuh, backward_all.cuh or
 //             backward_wide.cuh.
 //
@@ -14,6 +15,7 @@
 #include "sm90/backward_all.cuh"
 #include "sm90/backward_consumer.cuh"
 #include "sm90/backward_shared.cuh"
+#include "sm90/backward_upkeep.cuh"
 #include "sm90/backward_wide.cuh"
 
 namespace attnbench::kernels::sm90 {
@@ -53,44 +55,70 @@ __device__ __forceinline__ void stream_blocks(const BackwardWork& work, const Ti
 }
 
 template <typename Shared>
-__device__ __forceinline__ void load_resident(const BackwardParams& params, Shared& shared) {
+__device__ __forceinline__ void load_resident(const BackwardParams& params, Shared& shared, const Tile& tile,
+                                              Cursor<Shared::kResidentStages>& at) {
   constexpr int kStatisticBytes = Shared::kKeysResident ? 0 : sizeof(shared.resident_statistic[0]);
   const BackwardWork& work = params.work;
-  Cursor<Shared::kResidentStages> at;
-  shared.queue.follow([&](const Tile& tile) {
-    const TokenSource score = source_of<true, kK, Shared>(params, tile);
-    const TokenSource dp = source_of<true, kV, Shared>(params, tile);
-    const ptx::Corner corner{0, work.resident_head<Shared::kKeysResident>(tile),
-                             tile.first_token - score.first, tile.batch};
-    if (Shared::kResidentStages == 1 && !Shared::kResidentInRegisters && at.count > 0) {
-      // The buffer is busy until this tile's predecessor ends. Meanwhile, bring the rows as far as L2.
-      prefetch_tile<Shared::kHeadDim>(*score.map, corner);
-      prefetch_tile<Shared::kValueDim>(*dp.map, corner);
-    }
-    const uint32_t barrier = shared.resident_ring.claim(
-        at, sizeof(shared.resident_score[0]) + sizeof(shared.resident_dp[0]) + kStatisticBytes);
-    shared.resident_score[at.stage()].load(*score.map, corner, barrier, ptx::cache_policy(true));
-    shared.resident_dp[at.stage()].load(*dp.map, corner, barrier, ptx::cache_policy(true));
-    if constexpr (!Shared::kKeysResident) {
+  const TokenSource score = source_of<true, kK, Shared>(params, tile);
+  const TokenSource dp = source_of<true, kV, Shared>(params, tile);
+  const ptx::Corner corner{0, work.resident_head<Shared::kKeysResident>(tile), tile.first_token - score.first,
+                           tile.batch};
+  const bool needs_o = Shared::kDeltas != Deltas::kRead && work.late_deltas.stored != nullptr;
+  const bool loads_o = Shared::kDeltas == Deltas::kFromShared && needs_o;
+  if (needs_o && !loads_o) prefetch_tile<Shared::kValueDim>(params.o, corner);
+  if (Shared::kResidentStages == 1 && !Shared::kResidentInRegisters && at.count > 0) {
+    // The buffer is busy until this tile's predecessor ends. Meanwhile, bring the rows as far as L2.
+    prefetch_tile<Shared::kHeadDim>(*score.map, corner);
+    prefetch_tile<Shared::kValueDim>(*dp.map, corner);
+  }
+  const uint32_t barrier =
+      shared.resident_ring.claim(at, sizeof(shared.resident_score[0]) +
+                                         (loads_o ? 2 : 1) * sizeof(shared.resident_dp[0]) + kStatisticBytes);
+  shared.resident_score[at.stage()].load(*score.map, corner, barrier, ptx::cache_policy(true));
+  shared.resident_dp[at.stage()].load(*dp.map, corner, barrier, ptx::cache_policy(true));
+  if constexpr (Shared::kDeltas == Deltas::kFromShared) {
+    if (loads_o) shared.o[at.stage()].load(params.o, corner, barrier, ptx::cache_policy(true));
+  }
+  if constexpr (!Shared::kKeysResident) {
 #pragma unroll 1
-      for (int row = 0; row < Shared::kRows; row += kWarpgroupRows) {
-        // A warpgroup outside the head has no rows, and may be given any.
-        const int token = clamped(tile.first_token + row, 0, work.statistics.padded_seq - kWarpgroupRows);
-        const int64_t index = work.statistics.row(tile.batch * work.heads + tile.head, token);
-        auto& statistic = shared.resident_statistic[at.stage()];
-        constexpr int kBytes = kWarpgroupRows * sizeof(float);
-        ptx::load_bytes(ptx::shared_address(&statistic[0][row]), work.statistics.lse_log2 + index, kBytes,
-                        barrier);
-        ptx::load_bytes(ptx::shared_address(&statistic[1][row]), work.statistics.delta + index, kBytes,
-                        barrier);
-      }
+    for (int row = 0; row < Shared::kRows; row += kWarpgroupRows) {
+      // A warpgroup outside the head has no rows, and may be given any.
+      const int token = clamped(tile.first_token + row, 0, work.statistics.padded_seq - kWarpgroupRows);
+      const int64_t index = work.statistics.row(tile.batch * work.heads + tile.head, token);
+      auto& statistic = shared.resident_statistic[at.stage()];
+      constexpr int kBytes = kWarpgroupRows * sizeof(float);
+      ptx::load_bytes(ptx::shared_address(&statistic[0][row]), work.statistics.lse_log2 + index, kBytes,
+                      barrier);
+      ptx::load_bytes(ptx::shared_address(&statistic[1][row]), work.statistics.delta + index, kBytes,
+                      barrier);
     }
-    at.advance();
+  }
+  at.advance();
+}
+
+// Tells the next kernel of each tile's deltas. The consumers would lose time to the fence that this takes.
+template <typename Shared>
+__device__ __forceinline__ void announce_deltas(const LateDeltas& deltas, Shared& shared) {
+  if (deltas.stored == nullptr) return;
+  Cursor<1> at;
+  shared.queue.follow([&](const Tile&) {
+    shared.delta_ring.wait_full(at);
+    shared.delta_ring.release(at, 0);
+    ptx::count_done(deltas.stored);
   });
 }
 
-template <typename Shared>
+// The kernel that makes them has started all its CTAs by now.
+__device__ __forceinline__ void await_deltas(const LateDeltas& deltas) {
+  if (deltas.stored == nullptr) return;
+  while (ptx::read_count(deltas.stored) != deltas.tiles) {
+  }
+  ptx::fence_async_global();
+}
+
+template <typename T, typename Shared>
 __device__ __forceinline__ void produce(const BackwardParams& params, Shared& shared, int warp, int lane) {
+  constexpr bool kAddsDq = Shared::kGradients == Gradients::kAll;
   const BackwardWork& work = params.work;
   if (warp == 0) {
     Cursor<Shared::kScoreStages> at;
@@ -100,13 +128,25 @@ __device__ __forceinline__ void produce(const BackwardParams& params, Shared& sh
                                               work.statistics.lse_log2, shared.score_block, shared.score, at);
                       });
   } else if (warp == 1) {
-    if (ptx::elect_one()) load_resident(params, shared);
-  } else if (warp == 2 && ptx::elect_one()) {
+    Cursor<Shared::kResidentStages> at;
+    const auto load = [&](const Tile& tile) { load_resident(params, shared, tile, at); };
+    if constexpr (kAddsDq) {
+      zero_sums_ahead(work, shared, lane, load);
+    } else {
+      if (ptx::elect_one()) shared.queue.follow(load);
+    }
+  } else if (warp == 2) {
+    if (!ptx::elect_one()) return;
+    if constexpr (Shared::kKeysResident && !kAddsDq) await_deltas(work.late_deltas);
     Cursor<Shared::kDpStages> at;
     shared.queue.follow([&](const Tile& tile) {
       stream_blocks<Shared>(work, tile, source_of<false, kV, Shared>(params, tile), work.statistics.delta,
                             shared.dp_block, shared.dp, at);
     });
+  } else if constexpr (kAddsDq) {
+    finish_sums_behind<T>(work, shared, lane);
+  } else if constexpr (Shared::kDeltas != Deltas::kRead) {
+    if (ptx::elect_one()) announce_deltas(work.late_deltas, shared);
   }
 }
 
@@ -119,6 +159,8 @@ __device__ __forceinline__ void set_up(const BackwardParams& params, Shared& sha
     shared.dp.ring.init(1, Shared::kConsumerWarps);
     shared.resident_ring.init(1, Shared::kConsumerWarps);
     shared.exchange_ring.init(4, 4);
+    shared.delta_ring.init(Shared::kConsumerWarps, 1);
+    shared.out_of_tiles = 0;
   } else if (warp == 2 && lane < 2) {
     const TensorPair& pair = lane == 0 ? params.resident : params.streamed;
     ptx::prefetch_map(pair.score);
@@ -145,8 +187,8 @@ __global__ void __launch_bounds__(BackwardShared<Variant>::Warps::kThreads, 1)
 
   if (warp < 4) {
     Shared::Warps::become_producer();
-    produce(params, shared, warp, lane);
-    // The stream takes this kernel's end for the end of the one that it overlaps. An idle warp sees to that.
+    produce<T>(params, shared, warp, lane);
+    // The stream takes this kernel's end for the end of the one that it overlaps. Warp 3 sees to that.
     if (blockIdx.x == 0 && warp == 3) ptx::wait_for_prerequisite();
   } else {
     Shared::Warps::become_consumer();

@@ -16,7 +16,9 @@ using Kernel = CompiledKernel<BackwardConfig>;
 // One kernel does five products, but must zero, add to and convert an fp32 dQ. Two kernels do seven, and none
 // of that, but each runs dropout's generator. One wins once a query sees about this many keys.
 bool prefers_one_kernel(const Problem& problem) {
-  const int64_t least_keys = has_dropout(problem) ? 256 : 640 + 4 * problem.head_dim;
+  int64_t least_keys = has_dropout(problem) ? 256 : 640 + 4 * problem.head_dim;
+  // Grouped heads may be cut into parts, whose sums of dK and dV take long to repay if the heads are wide.
+  if (problem.head_dim > 128 && problem.group() > 1) least_keys *= 4;
   return estimate_lengths(pattern_of(problem), {1, kWarpRows}, kWarpRows).mean >=
          static_cast<double>(least_keys);
 }
@@ -42,6 +44,7 @@ BackwardParams map_tensors(const Problem& problem, const BackwardConfig& config,
   const TensorPair keys{tensor_map(problem.k, key_rows), tensor_map(problem.v, key_rows)};
   return {.resident = queries_resident ? queries : keys,
           .streamed = queries_resident ? keys : queries,
+          .o = config.deltas != Deltas::kRead ? tensor_map(problem.o, rows) : CUtensorMap{},
           .bounded = bounded.build(problem, keys.score, keys.dp, workspace, stream)};
 }
 
@@ -60,7 +63,7 @@ void run(const Problem& problem, const Card& card, const std::vector<const Kerne
   });
 }
 
-// The kernel with the longer tiles goes first, and the other's fill its tail.
+// In the order in which they run.
 std::vector<const Kernel*> choose_kernels(const Problem& problem, const Card& card) {
   const auto tightest = [&](auto wanted) {
     return tightest_kernel<BackwardConfig>(problem, card, [&](const Kernel& kernel) {
@@ -90,6 +93,9 @@ std::vector<const Kernel*> choose_kernels(const Problem& problem, const Card& ca
   if (all != nullptr && slab_count(all->config.head_dim) == slab_count(problem.head_dim)) return {all};
   if (all != nullptr && !problem.variant.empty()) return {};
   if (dq == nullptr || dkdv == nullptr) return {};
+  if (dq->config.deltas != Deltas::kRead &&
+      gains_by_late_deltas(problem, tiles_of(dq->config, card), tiles_of(dkdv->config, card)))
+    return {dq, dkdv};
   return {dkdv, dq};
 }
 
@@ -105,6 +111,7 @@ std::optional<Plan> plan_backward(const Problem& problem, const Card& card) {
     tiles.push_back(tiles_of(kernel->config, card));
     bounded.emplace_back(problem, layout);
   }
+  tiles.front().makes_deltas = !tiles.front().keys_resident();
   const BackwardPass pass(problem, tiles, true, layout);
   return Plan{full_names(kernels) + pass.describe_parts(), layout.bytes(),
               [=](std::byte* workspace, cudaStream_t stream) {

@@ -94,6 +94,14 @@ class BackwardWarp {
     __syncwarp();
   }
 
+  // Of one of the thread's two rows.
+  __device__ __forceinline__ int token(int half) const {
+    return tiles.tile().first_token + row + fragment_row(lane_, half);
+  }
+  __device__ __forceinline__ bool exists(int half) const {
+    return Range{0, work_.schedule.rows}.holds(token(half));
+  }
+
   TileReader<typename Shared::Queue> tiles;
   const int row;  // the warp's first, within a tile
 
@@ -103,12 +111,6 @@ class BackwardWarp {
   static __device__ __forceinline__ int row_group(ConsumerThread thread) {
     return Shared::kRowGroups > 1 ? thread.warpgroup : 0;
   }
-  __device__ __forceinline__ int token(int half) const {
-    return tiles.tile().first_token + row + fragment_row(lane_, half);
-  }
-  __device__ __forceinline__ bool exists(int half) const {
-    return Range{0, work_.schedule.rows}.holds(token(half));
-  }
 
   const BackwardWork& work_;
   const Pattern pattern_;
@@ -116,35 +118,50 @@ class BackwardWarp {
   const int lane_;
 };
 
-// A warpgroup's resident rows of one tensor, as an operand: in its registers if the config says so.
-template <typename Shared, int kChannels>
+// A warpgroup's resident rows of one tensor. It holds their first kHeld channels in registers, which spares
+// shared memory at each step.
+template <typename T, typename Shared, int kChannels, int kHeld = smaller(kChannels, Shared::kHeldChannels)>
 class ResidentRows {
  public:
   using Stage = SharedTile<Shared::kRows, kChannels>;
 
   __device__ __forceinline__ void read(const Stage& stage, int first_row, int lane) {
-    if constexpr (Shared::kResidentInRegisters) stage.read_rows(held_, first_row, lane);
+    if constexpr (kHeld > 0) stage.read_rows(held_, first_row, lane);
   }
 
-  __device__ __forceinline__ auto operand(const Stage* stages, Cursor<Shared::kResidentStages> at,
-                                          int group) const {
-    if constexpr (Shared::kResidentInRegisters) {
-      return &held_[0];
-    } else {
-      return Shared::rows_of(stages, at, group);
+  // Starts S or dP: these rows, which are `in_shared` too, times a streamed block.
+  template <int kCount>
+  __device__ __forceinline__ void issue(float (&product)[kCount], OverColumns<Shared::kRows> in_shared,
+                                        OverColumns<Shared::kWidth> block) const {
+    ptx::wgmma_fence();
+    if constexpr (kHeld > 0) multiply<T, kHeld>(product, &held_[0], block, false);
+    if constexpr (kHeld < kChannels) {
+      const uint32_t rows_first = in_shared.first();
+      const uint32_t block_first = block.first();
+#pragma unroll
+      for (int step = kHeld / 16; step < kChannels / 16; ++step) {
+        ptx::wgmma<T, false, false>(product, in_shared.descriptor(rows_first, step),
+                                    block.descriptor(block_first, step), step > 0);
+      }
     }
+    ptx::wgmma_commit();
   }
 
  private:
-  uint32_t held_[Shared::kResidentInRegisters ? round_up(kChannels, 16) / 4 : 1];
+  static_assert(kChannels % 16 == 0 && kHeld % 16 == 0);
+  uint32_t held_[larger(kHeld / 4, 1)];
 };
 
-// S or dP: a warpgroup's resident rows, in registers or shared memory, times a streamed block.
-template <typename T, int kHeadDim, int kCount, typename Rows, typename Block>
-__device__ __forceinline__ void issue_over_head(float (&product)[kCount], Rows rows, Block block) {
-  ptx::wgmma_fence();
-  multiply<T, kHeadDim>(product, rows, block, false);
-  ptx::wgmma_commit();
+// Turns dP into dS, where there was no room to keep P in fp32.
+template <typename T, int kCount, typename Statistic>
+__device__ __forceinline__ void rounded_p_to_ds(float (&dp)[kCount], const uint32_t (&rounded_p)[kCount / 2],
+                                                Statistic delta) {
+#pragma unroll
+  for (int i = 0; i < kCount; i += 2) {
+    const float2 p = widen_pair<T>(rounded_p[i / 2]);
+    dp[i] = p.x * (dp[i] - delta(i));
+    dp[i + 1] = p.y * (dp[i + 1] - delta(i + 1));
+  }
 }
 
 }  // namespace attnbench::kernels::sm90

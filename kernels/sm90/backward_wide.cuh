@@ -22,6 +22,8 @@ class WideConsumer {
     clear(gradient_);
     for (auto& tiles = warp_.tiles; tiles.blocks() > 0; tiles.next()) {
       shared_.resident_ring.wait_full(resident_at_);
+      rows_.read(own(shared_.resident_score, shared_.resident_dp)[resident_at_.stage()], warp_.row,
+                 thread_.lane);
 #pragma unroll 1
       for (int query_head = 0; query_head < work_.query_heads; ++query_head) {
 #pragma unroll 1
@@ -57,9 +59,8 @@ class WideConsumer {
     auto& second_ring = own(shared_.dp.ring, shared_.score.ring);
 
     first_ring.wait_full(at_);
-    issue_over_head<T, kDepth>(
-        values_, Shared::rows_of(own(shared_.resident_score, shared_.resident_dp), resident_at_, 0),
-        Shared::over_head(own(shared_.score_block, shared_.dp_block), at_));
+    rows_.issue(values_, Shared::rows_of(own(shared_.resident_score, shared_.resident_dp), resident_at_, 0),
+                Shared::over_head(own(shared_.score_block, shared_.dp_block), at_));
     second_ring.wait_full(at_);
     typename BackwardWarp<T, Shared>::Kept kept{};
     if constexpr (kOwnsDv) kept = warp_.draw_dropout(query_head, block);
@@ -146,6 +147,7 @@ class WideConsumer {
   Cursor<Shared::kScoreStages> at_;
   Cursor<Shared::kDsStages> p_at_;
 
+  ResidentRows<T, Shared, kDepth> rows_;
   float values_[kCount];  // S then P, or dP then dS
   float gradient_[kChannels / 2];
 };

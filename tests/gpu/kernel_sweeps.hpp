@@ -54,6 +54,10 @@ inline std::vector<KernelSweep> kernel_sweeps() {
       {.variants = {"decode", "extend"}, .head_dims = sizes},
       {.variants = {"decode-options", "extend-options"}, .head_dims = sizes, .softcap = 5, .sinks = true},
       {.variants = {"short"}, .head_dims = {64, 128}, .batch = 300, .seqs = {17, 150}},
+      // Waves of tiles, so that the backward kernels make the deltas, and zero and finish dQ's sums.
+      {.variants = {"dq"}, .head_dims = {56, 96, 128, 184, 256}, .batch = 20, .kv_heads = 12, .seqs = {301}},
+      {.variants = {"dqdkdv"}, .head_dims = {56, 96, 128}, .batch = 9, .causal = both},
+      {.variants = {"dq", "dqdkdv"}, .head_dims = {184}, .batch = 9, .causal = both, .v_head_dim = 120},
       // The portable tile's height follows the number of tiles.
       {.variants = {""},
        .head_dims = {40, 104, 256},

@@ -426,7 +426,16 @@ TEST_F(HopperDispatch, TheForwardWorkspaceDoesNotGrowWithSeq) {
 
 TEST_F(HopperDispatch, OnlyLongSequencesSumDq) {
   EXPECT_EQ(plan(shape(1, 8192, 128), Pass::kBwd, kHopper).variant, "dqdkdv/d128");
-  EXPECT_EQ(plan(shape(16, 512, 128), Pass::kBwd, kHopper).variant, "dkdv/d128+dq/d128");
+  EXPECT_EQ(plan(shape(16, 512, 128), Pass::kBwd, kHopper).variant, "dq/d128+dkdv/d128");
+}
+
+TEST_F(HopperDispatch, DqGoesFirstUnlessTheOtherKernelLeavesALongTail) {
+  attnbench_params params = shape(16, 1024, 256);
+  params.causal = 1;
+  EXPECT_EQ(plan(params, Pass::kBwd, kHopper).variant, "dq/d256+dkdv/d256");
+  params.batch = 1;
+  params.kv_heads = 8;
+  EXPECT_THAT(plan(params, Pass::kBwd, kHopper).variant, StartsWith("dkdv/d256+dq/d256"));
 }
 
 TEST_F(HopperDispatch, ANameBindsOnePassAndIsNeverReplaced) {
