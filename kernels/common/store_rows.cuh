@@ -18,9 +18,9 @@ __device__ __forceinline__ void transpose_quad(uint32_t (&row)[4], int lane) {
 #pragma unroll
     for (int low = 0; low < 4; ++low) {
       if ((low & bit) != 0) continue;
-      const uint32_t got = __shfl_xor_sync(kAllLanes, upper ? row[low] : row[low | bit], bit);
-      row[low] = upper ? got : row[low];
-      row[low | bit] = upper ? row[low | bit] : got;
+      const uint32_t got = __shfl_xor_sync(kAllLanes, ptx::select(upper, row[low], row[low | bit]), bit);
+      row[low] = ptx::select(upper, got, row[low]);
+      row[low | bit] = ptx::select(upper, row[low | bit], got);
     }
   }
 }

@@ -107,6 +107,15 @@ __device__ __forceinline__ void add_run(float* to, const float (&run)[4]) {
                : "memory");
 }
 
+// The compiler may turn `?:` into branches, even around shuffles, which a divergent warp runs very slowly.
+__device__ __forceinline__ uint32_t select(bool condition, uint32_t if_true, uint32_t if_false) {
+  uint32_t chosen;
+  asm("{ .reg .pred p; setp.ne.b32 p, %3, 0; selp.b32 %0, %1, %2, p; }"
+      : "=r"(chosen)
+      : "r"(if_true), "r"(if_false), "r"(int{condition}));
+  return chosen;
+}
+
 // Hides how a pointer was made. The compiler would otherwise redo that arithmetic for each offset from it.
 template <typename T>
 __device__ __forceinline__ const T* opaque(const T* pointer) {
