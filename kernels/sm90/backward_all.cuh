@@ -14,7 +14,7 @@
 //   1. Wait for block j, and for this warpgroup's turn. Put dS(j - 1) into shared memory.
 //   2. Issue dQ(j - 2), then dK for block j - 1 from that copy. Wait for dQ, and add it to the sums.
 //   3. Wait for dK, and release Q(j - 1). Issue S, pass the turn on, then make P and round it.
-//   4. Issue dP and dV. Make dS from the rounded P, under dV. Wait for that, and release dO(j).
+//   4. Issue dP and dV, and make dS from the rounded P. Wait for dV, and release dO(j).
 //
 // The products keep shared memory so busy that any other access to it takes as long as a small product. So
 // each is started early, or under a product.
@@ -161,24 +161,45 @@ class AllGradientsConsumer {
     warp_.make_p(values, lse_log2);
     round_all<T>(rounded_p_, values);
 
+    // In f16, making dS under dV takes more registers than there are.
+    if constexpr (std::is_same_v<T, __half>) {
+      make_dv_then_ds(values);
+    } else {
+      make_ds_under_dv(values);
+    }
+    round_all<T>(rounded_ds_, values);
+    ptx::pin(rounded_ds_);
+    __syncwarp();  // every lane has read its deltas
+    shared_.dp.ring.release(d_o_at_, thread_.lane);
+  }
+
+  __device__ __forceinline__ void make_ds_under_dv(float (&ds)[kWidth / 2]) {
     uint32_t p[kWidth / 4];
     ptx::copy_operand(p, rounded_p_);
-    issue_dp(values, d_o_at_);
+    issue_dp(ds, d_o_at_);
     const Statistic delta({shared_.dp.statistic[d_o_at_.stage()], thread_.lane});
     pin_dv();
     ptx::wgmma_fence();
     multiply_dv();
     ptx::wgmma_commit();
     ptx::wgmma_wait<1>();
-    ptx::pin(values);
-    rounded_p_to_ds<T>(values, p, delta);
-    keep_before_wait(values, shared_.dp.ring, d_o_at_);
+    ptx::pin(ds);
+    rounded_p_to_ds<T>(ds, p, delta);
+    keep_before_wait(ds, shared_.dp.ring, d_o_at_);
     ptx::wgmma_wait<0>();
     pin_dv();
-    round_all<T>(rounded_ds_, values);
-    ptx::pin(rounded_ds_);
-    __syncwarp();  // every lane has read its deltas
-    shared_.dp.ring.release(d_o_at_, thread_.lane);
+  }
+
+  __device__ __forceinline__ void make_dv_then_ds(float (&ds)[kWidth / 2]) {
+    pin_dv();
+    ptx::wgmma_fence();
+    multiply_dv();
+    issue_dp(ds, d_o_at_);
+    const Statistic delta({shared_.dp.statistic[d_o_at_.stage()], thread_.lane});
+    ptx::wgmma_wait<0>();
+    ptx::pin(ds);
+    pin_dv();
+    rounded_p_to_ds<T>(ds, rounded_p_, delta);
   }
 
   __device__ __forceinline__ void issue_scores(float (&scores)[kWidth / 2],
