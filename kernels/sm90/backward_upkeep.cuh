@@ -11,8 +11,6 @@ namespace attnbench::kernels::sm90 {
 
 template <typename Shared>
 inline constexpr int kStripFloats = slab_count(Shared::kHeadDim) * kPieceFloats;
-template <typename Shared>
-inline constexpr int kChunkFloats = SumsUpkeep::kStrips* kStripFloats<Shared>;
 
 // By a whole warp, as is all that follows.
 __device__ __forceinline__ bool has_reached(const unsigned* count, int wanted) {
@@ -22,14 +20,14 @@ __device__ __forceinline__ bool has_reached(const unsigned* count, int wanted) {
 // False if all chunks have been claimed.
 template <typename Shared>
 __device__ __forceinline__ bool zero_next_chunk(const BackwardWork& work, int lane) {
+  constexpr int kChunkFloats = SumsUpkeep::kStrips * kStripFloats<Shared>;
   const SumsUpkeep& upkeep = work.upkeep;
   const unsigned chunk = upkeep.first_slice * upkeep.slice_chunks.value() +
                          uniform(lane == 0 ? atomicAdd(upkeep.claimed, 1) : 0);
   if (chunk >= upkeep.chunks) return false;
-  auto* vectors =
-      reinterpret_cast<float4*>(work.d_q.sums.data + int64_t{chunk} * kChunkFloats<Shared>) + lane;
+  auto* vectors = reinterpret_cast<float4*>(work.d_q.sums.data + int64_t{chunk} * kChunkFloats) + lane;
 #pragma unroll 8
-  for (int i = 0; i < kChunkFloats<Shared> / 4; i += kWarpThreads) vectors[i] = {};
+  for (int i = 0; i < kChunkFloats / 4; i += kWarpThreads) vectors[i] = {};
   __syncwarp();
   if (lane == 0) ptx::count_done(upkeep.zeroed + upkeep.slice_chunks.quotient(chunk));
   return true;
