@@ -248,8 +248,9 @@ class ForwardConsumer {
   }
 
   __device__ __forceinline__ LongSum<kOutputs> long_sum() const {
-    return {shared_.o[4 * thread_.warpgroup + thread_.warp],
-            shared_.flushed[thread_.warpgroup][thread_.quad()], thread_.lane};
+    const sm90::ConsumerThread thread{thread_.warpgroup, thread_.warp, ptx::fresh_lane()};
+    return {shared_.o[4 * thread.warpgroup + thread.warp], shared_.flushed[thread.warpgroup][thread.quad()],
+            thread.lane};
   }
 
   __device__ __forceinline__ void store(const Slot& ended, OnlineSoftmax softmax, float scale_log2) {

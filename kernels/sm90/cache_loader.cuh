@@ -107,7 +107,7 @@ struct CacheTile : SharedTile<kRows, kColumns> {
     const int keys = keys_of(tile, block);
     ptx::mbarrier_wait(ring.landed_barrier(at), at.parity());
     if constexpr (kQuantised) {
-      widen<T, kWarps>(keys, warp, lane);
+      widen<T, kWarps>(keys, warp, ptx::fresh_lane());
     } else if (is_value) {  // the mask cures K
       clear_from<kWarps>(keys, warp, lane);
     }
@@ -164,7 +164,7 @@ struct CacheTile : SharedTile<kRows, kColumns> {
           row_of<Element>(cache.tensor, exists ? page[0] : 0, tile.kv_head, token));
 #pragma unroll
       for (int later = 1; later < kRounds; ++later) page[later - 1] = page[later];
-#pragma unroll
+#pragma unroll(kLandedSlabs > 4 ? 1 : 8)
       for (int step = 0; step < kWarpThreads; step += 4) {
         if (step >= kRows % kWarpThreads && round == kRows / kWarpThreads) break;
         const int row = step + lane / 8;
