@@ -2,6 +2,7 @@
 #pragma once
 
 #include "common/element.cuh"
+#include "geometry/cap_polynomial.hpp"
 #include "geometry/fragment.hpp"
 #include "geometry/pattern.hpp"
 #include "geometry/score_scale.hpp"
@@ -44,13 +45,12 @@ __device__ __forceinline__ void hide_scores(float (&scores)[kCount], int half, R
   hide_scores(scores, half, columns, lane, [](uint32_t&, int) {});
 }
 
-// Hides the scores that `token` does not see or that lie outside `limit`. The accumulator starts at
-// `first_column`.
+// Hides the scores of `token` that lie outside `seen`, or that a mask of pairs does not show. The accumulator
+// starts at `first_column`.
 template <int kCount>
-__device__ __forceinline__ void mask_row(float (&scores)[kCount], int half, const Pattern& pattern, int token,
-                                         Range limit, int first_column, int lane) {
-  const Range columns = pattern.seen_by(token).within(limit).shifted(-first_column);
-  hide_scores(scores, half, columns, lane, [&](uint32_t& visible, int word) {
+__device__ __forceinline__ void mask_outside(float (&scores)[kCount], int half, const Pattern& pattern,
+                                             int token, Range seen, int first_column, int lane) {
+  hide_scores(scores, half, seen.shifted(-first_column), lane, [&](uint32_t& visible, int word) {
     if (pattern.pairs.bytes == nullptr) return;
     const int row = clamped(token, 0, pattern.band.rows - 1);
 #pragma unroll 4
@@ -61,6 +61,13 @@ __device__ __forceinline__ void mask_row(float (&scores)[kCount], int half, cons
   });
 }
 
+// The same for all that `token` does not see, or that lies outside `limit`.
+template <int kCount>
+__device__ __forceinline__ void mask_row(float (&scores)[kCount], int half, const Pattern& pattern, int token,
+                                         Range limit, int first_column, int lane) {
+  mask_outside(scores, half, pattern, token, pattern.seen_by(token).within(limit), first_column, lane);
+}
+
 // Turns a thread's element i from a score into a weight.
 struct Weigher {
   float scale_log2;
@@ -68,6 +75,16 @@ struct Weigher {
 
   __device__ __forceinline__ float operator()(float score, int i) const {
     return ptx::exp2(fmaf(score, scale_log2, bias[fragment_half(i)]));
+  }
+};
+
+// The same from a product, under a softcap.
+struct CappingWeigher {
+  CapPolynomial cap;
+  float bias[2];
+
+  __device__ __forceinline__ float operator()(float product, int i) const {
+    return ptx::exp2(cap.exponent(product, bias[fragment_half(i)]));
   }
 };
 
@@ -89,19 +106,47 @@ struct OnlineSoftmax {
     return {scale_log2, {-reference[0] * scale_log2, -reference[1] * scale_log2}};
   }
 
-  // Raises the reference to the block's maximum, and `weigh` with it. What was accumulated before must be
-  // multiplied by `correction`. Returns whether the warp's biases will serve later blocks too, which they do
-  // not until every thread has seen a key. T is the element type.
-  template <typename T, int kCount>
-  __device__ __forceinline__ bool raise(float (&scores)[kCount], Weigher& weigh, float (&correction)[2]) {
-    const float scale_log2 = weigh.scale_log2;
+  // Of each row's reference and this thread's scores.
+  template <int kCount>
+  __device__ __forceinline__ void maxima(const float (&scores)[kCount], float (&own)[2]) const {
     float top[2][2] = {{reference[0], scores[0]}, {reference[1], scores[2]}};  // two chains a row
 #pragma unroll
     for (int i = 1; i < kCount; ++i) {
       float& chain = top[fragment_half(i)][1 - i % 2];
       chain = fmaxf(chain, scores[i]);
     }
-    const float own[2] = {fmaxf(top[0][0], top[0][1]), fmaxf(top[1][0], top[1][1])};
+    own[0] = fmaxf(top[0][0], top[0][1]);
+    own[1] = fmaxf(top[1][0], top[1][1]);
+  }
+
+  // The same in half the instructions, as Hopper compares three integers at once. Floats are ordered as their
+  // bits only from zero up, so this returns whether the whole warp's maxima are right.
+  template <int kCount>
+  __device__ __forceinline__ bool maxima_by_bits(const float (&scores)[kCount], float (&own)[2]) const {
+    const auto bits = [&](int i) { return __float_as_int(scores[i]); };
+    const auto first = [&](int half) {
+      return __vimax3_s32(__float_as_int(reference[half]), bits(2 * half), bits(2 * half + 1));
+    };
+    int top[2][2] = {{first(0), max(bits(4), bits(5))}, {first(1), max(bits(6), bits(7))}};
+#pragma unroll
+    for (int i = 8; i < kCount; i += 2) {
+      int& chain = top[fragment_half(i)][i / 4 % 2];
+      chain = __vimax3_s32(chain, bits(i), bits(i + 1));
+    }
+    const int both[2] = {max(top[0][0], top[0][1]), max(top[1][0], top[1][1])};
+    own[0] = __int_as_float(both[0]);
+    own[1] = __int_as_float(both[1]);
+    return __all_sync(kAllLanes, (both[0] | both[1]) >= 0);
+  }
+
+  // Raises the reference to the block's maximum, and `weigh` with it. What was accumulated before must be
+  // multiplied by `correction`. Returns whether the warp's biases will serve later blocks too, which they do
+  // not until every thread has seen a key. T is the element type.
+  template <typename T, bool kByBits = false, int kCount>
+  __device__ __forceinline__ bool raise(float (&scores)[kCount], Weigher& weigh, float (&correction)[2]) {
+    const float scale_log2 = weigh.scale_log2;
+    float own[2];
+    if (!kByBits || __builtin_expect(!maxima_by_bits(scores, own), 0)) maxima(scores, own);
     // A bias is rounded, which costs 2^-24 of it in the exponent, and a row without keys has an infinite one.
     // Past this, the reference is subtracted from the scores instead.
     constexpr float kLargestBias = sizeof(T) == 2 ? 0x1p12F : 0x1p5F;
@@ -130,7 +175,7 @@ struct OnlineSoftmax {
   // become the reference: only 1 is rounded without error, and O and the gradients would show any other's.
   // The cap keeps weights within f16, and O finite for values of V up to 2^100. A NaN never stands.
   __device__ __forceinline__ bool holds(const float (&block_sum)[2]) const {
-    constexpr float kLargestSum = 0x1p12F;
+    constexpr float kLargestSum = 1 << kLargestBetLog2;
     const auto limit = [&](int half) { return fminf(fmaf(sum[half], 4.F, kLargestJump), kLargestSum); };
     return (block_sum[0] <= limit(0)) & (block_sum[1] <= limit(1));
   }

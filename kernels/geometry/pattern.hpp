@@ -58,9 +58,14 @@ struct Pattern {
     return own;
   }
 
+  // Needs `ranges`.
+  [[nodiscard]] ATTNBENCH_HOST_DEVICE const Range* range_of(int row) const {
+    return ranges + clamped(row, 0, band.rows - 1);
+  }
+
   // Without the masks. A row that does not exist sees anything.
   [[nodiscard]] ATTNBENCH_HOST_DEVICE Range seen_by(int row) const {
-    return ranges != nullptr ? ranges[clamped(row, 0, band.rows - 1)] : band.seen_by(row);
+    return ranges != nullptr ? *range_of(row) : band.seen_by(row);
   }
 
   // Starts and ends in a live block.

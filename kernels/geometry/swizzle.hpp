@@ -16,6 +16,10 @@ ATTNBENCH_HOST_DEVICE int slab_count(int columns) {
   return ceil_div(columns, kSlabColumns);
 }
 
+ATTNBENCH_HOST_DEVICE int last_slab_start(int columns) {
+  return (slab_count(columns) - 1) * kSlabColumns;
+}
+
 ATTNBENCH_HOST_DEVICE int tile_bytes(int rows, int columns) {
   return slab_count(columns) * rows * kSlabRowBytes;
 }

@@ -15,12 +15,13 @@ struct Corner {
   int batch;
 };
 
-// An L2 policy: data that is used once should leave before data that other CTAs will want.
+// An L2 policy: data that is used once should leave before data that other CTAs will want. PTX's
+// evict_normal is not the default: it demotes a line, which made some cases 40% slower.
 __device__ __forceinline__ uint64_t cache_policy(bool used_once) {
   uint64_t first;
   uint64_t normal;
   asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(first));
-  asm("createpolicy.fractional.L2::evict_normal.b64 %0, 1.0;" : "=l"(normal));
+  asm("createpolicy.fractional.L2::evict_unchanged.b64 %0, 1.0;" : "=l"(normal));
   return used_once ? first : normal;
 }
 

@@ -96,6 +96,11 @@ __device__ __forceinline__ void copy_async(uint32_t to, const void* from, bool e
                : "memory");
 }
 
+// 8 bytes from global to shared memory.
+__device__ __forceinline__ void copy_pair_async(uint32_t to, const void* from) {
+  asm volatile("cp.async.ca.shared.global [%0], [%1], 8;" ::"r"(to), "l"(from) : "memory");
+}
+
 // Adds atomically. A run of four needs sm_90.
 __device__ __forceinline__ void add_run(float* to, const float (&run)[1]) {
   atomicAdd(to, run[0]);

@@ -8,7 +8,7 @@
 // The pairing carries on across tiles: a tile's first Q K' goes with its predecessor's last P V.
 //
 // The serving kernel has these consumers too. What differs is overloaded on the kernel's parameters:
-// kernel_pattern, tile_scale, mask_query and store_output.
+// kernel_pattern, tile_scale, prepare_masks, mask_queries and store_output.
 #pragma once
 
 #include "common/softmax.cuh"
@@ -69,22 +69,25 @@ class ForwardConsumer {
   static constexpr int kScores = kBlockKeys / 2;
   // Four warpgroups lack the registers for it, and fill each other's gaps instead.
   static constexpr bool kOverlapsTiles = kWarpgroups < 4;
+  // Three lack them for a first block's weights beside its predecessor's, so they wait for P V before those.
+  static constexpr bool kWaitsFirst = kWarpgroups == 3;
 
   // A tile's first block. With kOverlap, the tile `ended` still owes its last P * V and its output.
   template <bool kOverlap>
   __device__ __forceinline__ void first_step(const Tile* ended) {
     const int block = tiles_.own().begin;
+    prepare_masks(params_, shared_, tiles_.tile(), thread_);
     q_ring().wait_full(q_at_);
     issue_products<kOverlap>();
     await_scores<kOverlap>(block);
-    if (capped()) cap_scores<T>(scores_, scale());
-    if (!tiles_.unmasked(block)) mask(block);
+    cap_and_mask(block, tiles_.unmasked(block));
 
     OnlineSoftmax before = softmax_;
     softmax_ = {};
     Weigher weigh{scale().log2};
     float unused[2];
     const bool fair = softmax_.raise<T>(scores_, weigh, unused);
+    if constexpr (kOverlap && kWaitsFirst) await_output();
     draw_dropout(block);
 #pragma unroll
     for (int i = 0; i < kScores; ++i) {
@@ -92,7 +95,7 @@ class ForwardConsumer {
       softmax_.sum[fragment_half(i)] += scores_[i];
     }
     bet_.start(softmax_.sum, fair);
-    if constexpr (kOverlap) {
+    if constexpr (kOverlap && !kWaitsFirst) {
       keep_before_wait(scores_, shared_.v_ring, v_at_);
       await_output();
     }
@@ -102,6 +105,7 @@ class ForwardConsumer {
       store_output<T>(params_, shared_, *ended, thread_, o_, before);
     }
     o_started_ = false;
+    review_cap();
     drop_weights();
   }
 
@@ -112,49 +116,76 @@ class ForwardConsumer {
 
     const bool betting = bet_.on();
     const bool unmasked = tiles_.unmasked(block);
-    Weigher weigh = softmax_.weigher(scale().log2);
-    float correction[2];
-    bool fair = false;
-    if (!(betting & unmasked & !capped())) {  // one branch on the usual path
-      if (capped()) cap_scores<T>(scores_, scale());
-      if (!unmasked) mask(block);
-      if (!betting) fair = softmax_.raise<T>(scores_, weigh, correction);
+    const Weigher weigh = softmax_.weigher(scale().log2);
+    if constexpr (Shared::kPolynomialCap) {
+      const bool mild = polynomial_serves_ & unmasked;
+      if (mild && bet(block, CappingWeigher{params_.cap, {weigh.bias[0], weigh.bias[1]}})) return;
+      cap_and_mask(block, unmasked);
+      if (!mild && betting && bet(block, weigh)) return;
+    } else {
+      bool bets = true;
+      if (!(betting & unmasked & !capped())) {  // one branch on the usual path
+        cap_and_mask(block, unmasked);
+        bets = betting;
+      }
+      if (bets && bet(block, weigh)) return;
     }
-    float early[larger(Shared::kEarlyWeights, 1)];
-    start_weights(weigh, early);
-    if constexpr (Shared::kEarlyWeights > 0) keep_before_wait(early, shared_.v_ring, v_at_);
+    weigh_by_maximum(block, weigh, !betting);
+  }
+
+  __device__ __forceinline__ void cap_and_mask(int block, bool unmasked) {
+    if (capped()) cap_scores<T>(scores_, scale());
+    if (!unmasked) mask(block);
+  }
+
+  // Makes P with the present references, and returns whether it may stand. The scores stay intact.
+  template <typename Weigh>
+  __device__ __forceinline__ bool bet(int block, const Weigh& weigh) {
+    constexpr int kEarly = Shared::kEarlyWeights;
+    float early[larger(kEarly, 1)];  // made while P V still runs
+#pragma unroll
+    for (int i = 0; i < kEarly; ++i) early[i] = weigh(scores_[i], i);
+    if constexpr (kEarly > 0) keep_before_wait(early, shared_.v_ring, v_at_);
     await_output();  // P's registers are free from here
 
     draw_dropout(block);
     float block_sum[2];
-    if (betting) {
-      finish_weights(weigh, early, block_sum);
-      if (__builtin_expect(__all_sync(kAllLanes, softmax_.holds(block_sum)), 1)) return accept(block_sum);
-      softmax_.raise<T>(scores_, weigh, correction);
-      start_weights(weigh, early);
+    make_weights([&](int i) { return i < kEarly ? early[i % larger(kEarly, 1)] : weigh(scores_[i], i); },
+                 block_sum);
+    if (__builtin_expect(!__all_sync(kAllLanes, softmax_.holds(block_sum)), 0)) {
       bet_.lose();
+      return false;
     }
-    // In one run of code, the rescaling fills the gaps between the exponentials.
-    finish_weights(weigh, early, block_sum);
-    scale_rows(o_, correction);
-    bet_.observe(correction, fair);
     accept(block_sum);
+    return true;
   }
 
-  // The weights that are made while P V still runs.
-  template <int kCount>
-  __device__ __forceinline__ void start_weights(const Weigher& weigh, float (&early)[kCount]) const {
-#pragma unroll
-    for (int i = 0; i < Shared::kEarlyWeights; ++i) early[i] = weigh(scores_[i], i);
+  // The step with a running maximum. P V runs under the search for it, unless a lost bet has waited for that.
+  __device__ __forceinline__ void weigh_by_maximum(int block, Weigher weigh, bool output_pending) {
+    float correction[2];
+    const bool fair = softmax_.raise<T, Shared::kIntegerMax>(scores_, weigh, correction);
+    bet_.observe(correction, fair);
+    await_output(output_pending);
+
+    draw_dropout(block);
+    // In one run of code, the rescaling fills the gaps between the exponentials.
+    float block_sum[2];
+    make_weights([&](int i) { return weigh(scores_[i], i); }, block_sum);
+    scale_rows(o_, correction);
+    accept(block_sum);
+    review_cap();
   }
 
-  // Makes P, and leaves the scores intact.
-  template <int kCount>
-  __device__ __forceinline__ void finish_weights(const Weigher& weigh, const float (&early)[kCount],
-                                                 float (&block_sum)[2]) {
-    const auto weight = [&](int i) {
-      return i < Shared::kEarlyWeights ? early[i % kCount] : weigh(scores_[i], i);
-    };
+  // After a step that may have moved the references.
+  __device__ __forceinline__ void review_cap() {
+    if constexpr (Shared::kPolynomialCap) {
+      const auto serves = [&](int half) { return params_.cap.serves(softmax_.reference[half]); };
+      polynomial_serves_ = __all_sync(kAllLanes, bet_.on() & serves(0) & serves(1));
+    }
+  }
+
+  template <typename Weight>
+  __device__ __forceinline__ void make_weights(Weight weight, float (&block_sum)[2]) {
 #pragma unroll
     for (int i = 0; i < kScores; i += 2) {
       const float low = weight(i);
@@ -260,11 +291,12 @@ class ForwardConsumer {
     release_q(block == tiles_.own().end - 1);
   }
 
-  __device__ __forceinline__ void await_output() {
+  __device__ __forceinline__ void await_output(bool pending = true) {
     ptx::wgmma_wait<0>();
     ptx::pin(o_);
     ptx::pin(p_);
-    shared_.v_ring.release(v_at_, thread_.lane);
+    shared_.v_ring.release_if(v_at_, pending && thread_.lane == 0);
+    if (pending) v_at_.advance();
   }
 
   __device__ __forceinline__ ScoreScale scale() const {
@@ -277,10 +309,7 @@ class ForwardConsumer {
 
   __device__ __forceinline__ void mask(int block) {
     const Tile& tile = tiles_.tile();
-#pragma unroll
-    for (int half = 0; half < 2; ++half) {
-      mask_query<Shared>(params_, tile, thread_, scores_, half, tile.first_column(block, kBlockKeys));
-    }
+    mask_queries(params_, shared_, tile, thread_, scores_, tile.first_column(block, kBlockKeys));
     __syncwarp();
   }
 
@@ -308,7 +337,8 @@ class ForwardConsumer {
 
   OnlineSoftmax softmax_;
   Bet bet_;
-  bool o_started_ = false;  // until then, P * V overwrites O
+  bool polynomial_serves_ = false;  // for a bet on the next block
+  bool o_started_ = false;          // until then, P * V overwrites O
   PairDropout<kScores> dropout_;
   float scores_[kScores];
   float o_[Shared::kValueDim / 2];

@@ -21,9 +21,11 @@ __device__ __forceinline__ void load_block(const ForwardParams& params, Shared& 
                                            Cursor<Shared::kStages> at) {
   const ptx::Corner corner{0, tile.kv_head, tile.first_column(block, Shared::kBlockKeys) - source.first,
                            tile.batch};
+  const SlabMaps maps(*source.map, params.trimmed_kv[kWhich], params.last_columns[kWhich]);
+  const int bytes =
+      maps.loaded_bytes(Shared::kBlockKeys, kWhich == kK ? Shared::kHeadDim : Shared::kValueDim);
   const auto load = [&](auto& stage, Ring<Shared::kStages>& ring) {
-    stage.load(*source.map, corner, ring.claim(at, sizeof(stage)),
-               ptx::cache_policy(params.kv_leaves_l2_first));
+    stage.load(maps, corner, ring.claim(at, bytes), ptx::cache_policy(params.kv_leaves_l2_first));
   };
   if constexpr (kWhich == kK) {
     load(shared.k[at.stage()], shared.k_ring);
@@ -81,7 +83,8 @@ template <typename Shared>
 __device__ __forceinline__ void produce(const ForwardParams& params, Shared& shared, int warp, int lane) {
   Cursor<Shared::kStages> at;
   if (warp == 1) {
-    if (ptx::elect_one()) load_q<Shared::kHeadDim>(params.schedule, params.q, shared);
+    const SlabMaps maps(params.q, params.trimmed_q, params.last_columns[kK]);
+    if (ptx::elect_one()) load_q<Shared::kHeadDim>(params.schedule, maps, shared, params.q_leaves_l2_first);
   } else if constexpr (Shared::kSkips) {
     if (warp == 0) schedule_sparse(params, shared, lane);
     if (warp == 2) load_sparse<kV>(params, shared);
@@ -96,6 +99,18 @@ __device__ __forceinline__ void produce(const ForwardParams& params, Shared& sha
 }
 
 template <typename Shared>
+__device__ __forceinline__ void prefetch_maps(const ForwardParams& params) {
+  ptx::prefetch_map(params.q);
+  if (params.last_columns[kK] < kSlabColumns) ptx::prefetch_map(params.trimmed_q);
+#pragma unroll
+  for (int which = kK; which <= kV; ++which) {
+    ptx::prefetch_map(params.kv[which]);
+    if (params.last_columns[which] < kSlabColumns) ptx::prefetch_map(params.trimmed_kv[which]);
+  }
+  if constexpr (Shared::kStagedColumns > 0) ptx::prefetch_map(params.staged_o);
+}
+
+template <typename Shared>
 __device__ __forceinline__ void set_up(const ForwardParams& params, Shared& shared, int warp, int lane) {
   if (warp == 0) {
     shared.queue.init(lane);
@@ -106,12 +121,13 @@ __device__ __forceinline__ void set_up(const ForwardParams& params, Shared& shar
   } else if (warp == 3 && lane == 0) {
     if constexpr (Shared::kSkips) ptx::mbarrier_init(ptx::shared_address(&shared.tile_ending), 1);
     if constexpr (Shared::kDrops) shared.dropout_key = params.pattern.dropout_key();
-    ptx::prefetch_map(params.q);
-    ptx::prefetch_map(params.kv[kK]);
-    ptx::prefetch_map(params.kv[kV]);
-    if constexpr (Shared::kStagedColumns > 0) ptx::prefetch_map(params.staged_o);
+    prefetch_maps<Shared>(params);
   }
-  if (Shared::kDecode && kWarpgroupRows % params.schedule.pack.value() != 0) clear_for_wgmma(shared.q);
+  const bool stale_columns =
+      last_slab_start(Shared::kHeadDim) + params.last_columns[kK] < round_up(Shared::kHeadDim, 16);
+  const bool stale_rows = Shared::kDecode && kWarpgroupRows % params.schedule.pack.value() != 0;
+  if (stale_columns || stale_rows) clear_for_wgmma(shared.q);
+  if (stale_columns) clear_for_wgmma(shared.k);
   ptx::fence_mbarrier_init();
   __syncthreads();
 }

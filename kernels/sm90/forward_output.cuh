@@ -61,13 +61,41 @@ __device__ __forceinline__ ScoreScale tile_scale(const ForwardParams& params, co
   return params.out.scale;
 }
 
+// As a tile starts, a warp copies its rows' ranges to shared memory. No mask then waits for L2, and they take
+// no registers meanwhile.
+template <typename Shared>
+__device__ __forceinline__ void prepare_masks(const ForwardParams& params, Shared& shared, const Tile& tile,
+                                              ConsumerThread thread) {
+  if (!Shared::kStagesRanges || params.pattern.ranges == nullptr) return;
+  if (thread.lane < kWarpRows) {
+    const int row = kWarpRows * thread.warp + thread.lane;
+    const int token = params.schedule.row<Shared::kDecode>(tile, thread.warpgroup, row).token;
+    ptx::wait_copies();  // the last tile's, if it masked nothing
+    ptx::copy_pair_async(ptx::shared_address(&shared.seen[thread.warpgroup][row]),
+                         params.pattern.of_entry(tile.batch).range_of(token));
+  }
+  __syncwarp();
+}
+
 template <typename Shared, int kCount>
-__device__ __forceinline__ void mask_query(const ForwardParams& params, const Tile& tile,
-                                           ConsumerThread thread, float (&scores)[kCount], int half,
-                                           int first_key) {
-  mask_row(scores, half, kernel_pattern<Shared>(params).of_entry(tile.batch),
-           query_row<Shared>(params.schedule, tile, thread, half).token, tile.columns, first_key,
-           thread.lane);
+__device__ __forceinline__ void mask_queries(const ForwardParams& params, const Shared& shared,
+                                             const Tile& tile, ConsumerThread thread, float (&scores)[kCount],
+                                             int first_key) {
+  const Pattern pattern = kernel_pattern<Shared>(params);
+  const bool staged = Shared::kStagesRanges && pattern.ranges != nullptr;
+  if (staged) {
+    ptx::wait_copies();
+    __syncwarp();
+  }
+  const Range* of_warp = &shared.seen[thread.warpgroup][kWarpRows * thread.warp];
+#pragma unroll
+  for (int half = 0; half < 2; ++half) {
+    const int token = query_row<Shared>(params.schedule, tile, thread, half).token;
+    const Range seen = staged                  ? of_warp[fragment_row(thread.lane, half)]
+                       : Shared::kStagesRanges ? pattern.band.seen_by(token)
+                                               : pattern.of_entry(tile.batch).seen_by(token);
+    mask_outside(scores, half, pattern, token, seen.within(tile.columns), first_key, thread.lane);
+  }
 }
 
 template <typename Shared, int kCount>

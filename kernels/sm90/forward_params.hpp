@@ -4,6 +4,7 @@
 #include <cuda.h>
 
 #include "common/forward_output.hpp"
+#include "geometry/cap_polynomial.hpp"
 #include "geometry/pattern.hpp"
 #include "geometry/tile_schedule.hpp"
 #include "sm90/bounded_keys.hpp"
@@ -20,8 +21,12 @@ struct ForwardConfig {
   int staged_columns = 0;  // of O, for TMA to store; 0 stores from registers
   int early_weights = 0;   // a thread's weights computed while P * V runs; each costs a register
   bool ping_pong = true;
-  bool decode = false;    // can pack heads into rows and split the keys
-  unsigned features = 0;  // of a Pattern
+  bool decode = false;  // can pack heads into rows and split the keys
+  // Each of these two takes a few registers, which not every tile has.
+  bool integer_max = true;      // finds a running maximum sooner
+  bool stages_ranges = true;    // masks read the rows' ranges from shared memory
+  unsigned features = 0;        // of a Pattern
+  bool polynomial_cap = false;  // with score_options: bets without tanh, where the scores allow it
   // A softcap and sinks, at run time. Their code slows short tiles even when they are off.
   bool score_options = (features & kPairMask) != 0;
   int ctas_per_sm = 1;  // CTAs that fit an SM
@@ -37,11 +42,17 @@ struct ForwardParams {
   CUtensorMap q;
   CUtensorMap kv[2];  // by KeyTensor
   CUtensorMap staged_o;
+  // For a last slab that the head does not fill, by KeyTensor. Q's is as wide as K's.
+  CUtensorMap trimmed_q;
+  CUtensorMap trimmed_kv[2];
+  int last_columns[2];
   const BoundedKeys* bounded;  // may be null
   TileSchedule schedule;
   Pattern pattern;
   ForwardOutput out;
+  CapPolynomial cap;
   unsigned* tile_counter;  // zero before and after the launch
+  bool q_leaves_l2_first;
   bool kv_leaves_l2_first;
 
   struct {

@@ -1,6 +1,7 @@
 // Plans the Hopper forward kernel that was chosen for a problem, and launches it.
 #include <algorithm>
 
+#include "geometry/swizzle.hpp"
 #include "plan/families.hpp"
 #include "plan/tiling.hpp"
 #include "sm90/forward_choice.hpp"
@@ -10,6 +11,13 @@ namespace attnbench::kernels::sm90 {
 namespace {
 
 using Kernel = CompiledKernel<ForwardConfig>;
+
+// Q is read once. But a head that ends inside a cache line shares it with the next, which another tile reads.
+// Grouped heads against one block of keys were timed 2% faster without the hint, too.
+bool q_leaves_l2_first(const Problem& problem) {
+  constexpr int kOneBlock = 128;
+  return problem.head_dim % kSlabColumns == 0 && (problem.group() == 1 || problem.seq_kv > kOneBlock);
+}
 
 // Whether all the tiles that read a block of K and V do so at about the same moment. Such blocks load faster
 // if they are to leave L2 first. But short tiles fall out of step, and then read them from memory again.
@@ -29,17 +37,37 @@ bool kv_leaves_l2_first(const Problem& problem, const TileSchedule& schedule) {
   return problem.seq_kv > kShortKeys && (read_once || (equally_long && kv_bytes <= kL2Bytes / 2));
 }
 
+// TMA asks L2 for the zeros past a row's end too, a sector at a time, which can take most of L2's time. So
+// the box of the last slab ends with the row. Bounded keys have maps of their own, with whole slabs.
+void map_tensors(const Problem& problem, const ForwardConfig& config, ForwardParams& params) {
+  const bool bounded = pattern_of(problem).segments.bounds.any();
+  const auto last_columns = [&](const TensorView& view, int compiled) {
+    constexpr int kNarrowestBox = 8;
+    const int columns = static_cast<int>(view.head_dim) - last_slab_start(compiled);
+    return bounded ? kSlabColumns : std::max(columns, kNarrowestBox);
+  };
+  const auto map = [](const TensorView& view, int tokens, int heads, int columns, CUtensorMap& trimmed) {
+    if (columns < kSlabColumns) trimmed = tensor_map(view, tokens, heads, columns);
+    return tensor_map(view, tokens, heads);
+  };
+  const TileSchedule& schedule = params.schedule;
+  const int of_keys = params.last_columns[kK] = last_columns(problem.k, config.head_dim);
+  const int of_values = params.last_columns[kV] = last_columns(problem.v, config.value_dim);
+  params.q = map(problem.q, schedule.group_tokens, schedule.pack.value(), of_keys, params.trimmed_q);
+  params.kv[kK] = map(problem.k, config.block_keys, 1, of_keys, params.trimmed_kv[kK]);
+  params.kv[kV] = map(problem.v, config.block_keys, 1, of_values, params.trimmed_kv[kV]);
+  if (config.staged_columns > 0) params.staged_o = tensor_map(problem.o, kWarpRows);
+}
+
 void run(const Problem& problem, const Card& card, const Kernel& kernel, const ForwardPass& pass,
          const BoundedKeysSpace& bounded, size_t spare_counter, std::byte* workspace, cudaStream_t stream) {
   ForwardParams params{};
   params.schedule = pass.schedule();
-  params.q = tensor_map(problem.q, params.schedule.group_tokens, params.schedule.pack.value());
-  params.kv[kK] = tensor_map(problem.k, kernel.config.block_keys);
-  params.kv[kV] = tensor_map(problem.v, kernel.config.block_keys);
-  if (kernel.config.staged_columns > 0) params.staged_o = tensor_map(problem.o, kWarpRows);
+  map_tensors(problem, kernel.config, params);
   params.bounded = bounded.build(problem, params.kv[kK], params.kv[kV], workspace, stream);
   params.unmapped = {problem.q.tensor, problem.k.tensor, problem.v.tensor,
                      static_cast<int>(problem.head_dim)};
+  params.q_leaves_l2_first = q_leaves_l2_first(problem);
   params.kv_leaves_l2_first = kv_leaves_l2_first(problem, params.schedule);
 
   // Decode tiles run in equal waves: then neighbouring heads stay in step, and read whole DRAM pages
@@ -55,6 +83,7 @@ void run(const Problem& problem, const Card& card, const Kernel& kernel, const F
              params.schedule = schedule;
              params.pattern = pattern;
              params.out = out;
+             params.cap = cap_polynomial(out.scale);
              Launch what = launch_of(kernel, problem.dtype, ctas);
              what.dependent = pattern.segments.any();
              launch(what, &params, stream);

@@ -25,6 +25,9 @@ struct ForwardShared {
   static constexpr bool kPingPong = Variant::kConfig.ping_pong;
   static constexpr unsigned kFeatures = Variant::kConfig.features;
   static constexpr bool kScoreOptions = Variant::kConfig.score_options;
+  static constexpr bool kPolynomialCap = kScoreOptions && Variant::kConfig.polynomial_cap;
+  static constexpr bool kIntegerMax = Variant::kConfig.integer_max;
+  static constexpr bool kStagesRanges = Variant::kConfig.stages_ranges;
   static constexpr bool kSkips = (kFeatures & kBlockMask) != 0;
 
   static constexpr bool kDrops = (kFeatures & kDropout) != 0;
@@ -49,6 +52,7 @@ struct ForwardShared {
                                  SharedTile<kWarpRows, larger(kStagedColumns, 1)>[kConsumerWarps]>
       o;
   Queue queue;
+  Range seen[kWarpgroups][kWarpgroupRows];  // with segments: by each row of the present tile
 
   Ring<kQStages> q_ring[kWarpgroups];  // filled by TMA, released by each of the warpgroup's warps
   Ring<kStages> k_ring;                // filled by TMA, released by every consumer warp

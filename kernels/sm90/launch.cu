@@ -29,7 +29,8 @@ Encode find_encoder() {
 
 }  // namespace
 
-CUtensorMap tensor_map(const TensorView& view, int box_tokens, int box_heads) {
+CUtensorMap tensor_map(const TensorView& view, int box_tokens, int box_heads,
+                       std::optional<int> box_columns) {
   const auto& [tensor, dtype, batch, heads, tokens, channels] = view;
   static const Encode encode = find_encoder();
   const auto size = [](int64_t value) { return static_cast<cuuint64_t>(value); };
@@ -41,7 +42,8 @@ CUtensorMap tensor_map(const TensorView& view, int box_tokens, int box_heads) {
   const std::array extents{size(channels), size(heads), size(tokens), size(batch)};
   const std::array strides{stride_bytes(tensor.head_stride, heads), stride_bytes(tensor.token_stride, tokens),
                            stride_bytes(tensor.batch_stride, batch)};
-  const std::array box{box_size(kSlabRowBytes / static_cast<int>(element_bytes(dtype))), box_size(box_heads),
+  const int slab_columns = kSlabRowBytes / static_cast<int>(element_bytes(dtype));
+  const std::array box{box_size(box_columns.value_or(slab_columns)), box_size(box_heads),
                        box_size(box_tokens), box_size(1)};
   const std::array<cuuint32_t, 4> steps{1, 1, 1, 1};
   CUtensorMap map{};

@@ -4,6 +4,8 @@
 #include <cuda.h>
 #include <cuda_runtime_api.h>
 
+#include <optional>
+
 #include "plan/plan.hpp"
 #include "sm90/bounded_keys.hpp"
 
@@ -11,8 +13,9 @@ namespace attnbench::kernels::sm90 {
 
 // TMA's view of a tensor as (column, head, token, batch). A box is one swizzled slab whose row r is
 // token r / box_heads of head r % box_heads. Each axis has its own extent, so a box that overruns one is
-// filled with zeros or clipped, and never reaches a neighbour.
-CUtensorMap tensor_map(const TensorView& view, int box_tokens, int box_heads = 1);
+// filled with zeros or clipped, and never reaches a neighbour. With `box_columns` it is narrower than a slab.
+CUtensorMap tensor_map(const TensorView& view, int box_tokens, int box_heads = 1,
+                       std::optional<int> box_columns = std::nullopt);
 
 // The share of a workspace that holds each batch entry's BoundedKeys.
 class BoundedKeysSpace {

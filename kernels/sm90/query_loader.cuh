@@ -9,8 +9,9 @@ namespace attnbench::kernels::sm90 {
 // By one thread, which follows the queue. A warpgroup without rows gets a Q too, which keeps the rings in
 // step.
 template <int kColumns, typename Shared>
-__device__ __forceinline__ void load_q(const TileSchedule& schedule, const CUtensorMap& map, Shared& shared) {
-  const int bytes = tile_bytes(schedule.group_tokens * schedule.pack.value(), kColumns);
+__device__ __forceinline__ void load_q(const TileSchedule& schedule, SlabMaps maps, Shared& shared,
+                                       bool read_once = true) {
+  const int bytes = maps.loaded_bytes(schedule.group_tokens * schedule.pack.value(), kColumns);
   Cursor<Shared::kQStages> at;
   shared.queue.follow([&](const Tile& tile) {
     const auto corner = [&](int warpgroup) {
@@ -20,13 +21,13 @@ __device__ __forceinline__ void load_q(const TileSchedule& schedule, const CUten
       // The buffer is busy until this tile's predecessor ends. Meanwhile, bring Q as far as L2.
 #pragma unroll 1
       for (int warpgroup = 0; warpgroup < Shared::kWarpgroups; ++warpgroup) {
-        prefetch_tile<kColumns>(map, corner(warpgroup));
+        prefetch_tile<kColumns>(maps, corner(warpgroup));
       }
     }
 #pragma unroll 1
     for (int warpgroup = 0; warpgroup < Shared::kWarpgroups; ++warpgroup) {
-      shared.q[warpgroup][at.stage()].load(map, corner(warpgroup), shared.q_ring[warpgroup].claim(at, bytes),
-                                           ptx::cache_policy(true));
+      shared.q[warpgroup][at.stage()].load(maps, corner(warpgroup), shared.q_ring[warpgroup].claim(at, bytes),
+                                           ptx::cache_policy(read_once));
     }
     at.advance();
   });

@@ -28,6 +28,8 @@ struct ServingShared {
   static constexpr bool kQuantised = Variant::kConfig.quantised;
   static constexpr int kStagedColumns = Variant::kConfig.staged_columns;
   static constexpr bool kScoreOptions = true;
+  static constexpr bool kPolynomialCap = false;
+  static constexpr bool kIntegerMax = false;
   static constexpr bool kSkips = false;
   static constexpr bool kDrops = false;
 
@@ -67,13 +69,21 @@ __device__ __forceinline__ ScoreScale tile_scale(const ServingParams& params,
   return Shared::kQuantised ? params.out.scale.times(tile.score_scale) : params.out.scale;
 }
 
+template <typename Shared>
+__device__ __forceinline__ void prepare_masks(const ServingParams& /*params*/, Shared& /*shared*/,
+                                              const serving::RequestTile& /*tile*/,
+                                              ConsumerThread /*thread*/) {}
+
 template <typename Shared, int kCount>
-__device__ __forceinline__ void mask_query(const ServingParams& params, const serving::RequestTile& tile,
-                                           ConsumerThread thread, float (&scores)[kCount], int half,
-                                           int first_key) {
-  hide_scores(scores, half,
-              params.schedule.tiler.visible(tile, thread.warpgroup, thread.row(half), first_key),
-              thread.lane);
+__device__ __forceinline__ void mask_queries(const ServingParams& params, const Shared& /*shared*/,
+                                             const serving::RequestTile& tile, ConsumerThread thread,
+                                             float (&scores)[kCount], int first_key) {
+#pragma unroll
+  for (int half = 0; half < 2; ++half) {
+    hide_scores(scores, half,
+                params.schedule.tiler.visible(tile, thread.warpgroup, thread.row(half), first_key),
+                thread.lane);
+  }
 }
 
 // Sends a warp's rows through its staging tile, from which two lanes take each. That is a quarter of the

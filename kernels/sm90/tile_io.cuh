@@ -29,6 +29,28 @@ struct TokenSource {
   }
 };
 
+// The maps by which a tile's slabs are loaded. The last one's box may be narrower than a slab: its rows land
+// where they would otherwise, and the rest of them stays as it was.
+struct SlabMaps {
+  const CUtensorMap* most;
+  const CUtensorMap* last;
+  int last_columns = kSlabColumns;
+
+  __device__ __forceinline__ SlabMaps(const CUtensorMap& all) : most(&all), last(&all) {}
+
+  // `trimmed` is not read if `columns` is a whole slab.
+  __device__ __forceinline__ SlabMaps(const CUtensorMap& whole, const CUtensorMap& trimmed, int columns)
+      : most(&whole), last(columns < kSlabColumns ? &trimmed : &whole), last_columns(columns) {}
+
+  __device__ __forceinline__ const CUtensorMap& of_slab(int slab, int columns) const {
+    return slab == slab_count(columns) - 1 ? *last : *most;
+  }
+
+  __device__ __forceinline__ int loaded_bytes(int rows, int columns) const {
+    return rows * (last_slab_start(columns) + last_columns) * (kSlabRowBytes / kSlabColumns);
+  }
+};
+
 template <int kRows, int kColumns>
 struct alignas(kSlabAlignment) SharedTile {
   static constexpr int kBytes = tile_bytes(kRows, kColumns);
@@ -39,13 +61,12 @@ struct alignas(kSlabAlignment) SharedTile {
     return ptx::shared_address(bytes) + row * kSlabRowBytes + slab * kSlabBytes;
   }
 
-  // By one thread. The map's box is one slab; what lies outside the tensor arrives as zeros.
-  __device__ __forceinline__ void load(const CUtensorMap& map, ptx::Corner at, uint32_t barrier,
-                                       uint64_t policy) {
+  // By one thread. A map's box is one slab; what lies outside the tensor arrives as zeros.
+  __device__ __forceinline__ void load(SlabMaps maps, ptx::Corner at, uint32_t barrier, uint64_t policy) {
 #pragma unroll
     for (int slab = 0; slab < slab_count(kColumns); ++slab) {
-      ptx::load_box(address(0, slab), map, {at.column + slab * kSlabColumns, at.head, at.token, at.batch},
-                    barrier, policy);
+      ptx::load_box(address(0, slab), maps.of_slab(slab, kColumns),
+                    {at.column + slab * kSlabColumns, at.head, at.token, at.batch}, barrier, policy);
     }
   }
 
@@ -70,8 +91,8 @@ struct alignas(kSlabAlignment) SharedTile {
   }
 };
 
-// By the whole CTA. TMA leaves Q's rows past the last whole pack of heads alone, and stale NaNs there would
-// force the slow softmax.
+// By the whole CTA, for tiles of which TMA leaves a part alone. Stale NaNs would spoil the sums over trimmed
+// columns, and in Q's rows past the last whole pack of heads they would force the slow softmax.
 template <typename Tiles>
 __device__ __forceinline__ void clear_for_wgmma(Tiles& tiles) {
   uint4* pieces = reinterpret_cast<uint4*>(&tiles);
@@ -80,10 +101,10 @@ __device__ __forceinline__ void clear_for_wgmma(Tiles& tiles) {
 }
 
 template <int kColumns>
-__device__ __forceinline__ void prefetch_tile(const CUtensorMap& map, ptx::Corner at) {
+__device__ __forceinline__ void prefetch_tile(SlabMaps maps, ptx::Corner at) {
 #pragma unroll
   for (int slab = 0; slab < slab_count(kColumns); ++slab) {
-    ptx::prefetch_box(map, {slab * kSlabColumns, at.head, at.token, at.batch});
+    ptx::prefetch_box(maps.of_slab(slab, kColumns), {slab * kSlabColumns, at.head, at.token, at.batch});
   }
 }
 

@@ -50,6 +50,8 @@ inline std::vector<KernelSweep> kernel_sweeps() {
        .causal = both},
       {.variants = {"192x64", "128x128", "decode-slim", "dqdkdv"}, .head_dims = {96, 128}, .causal = both},
       {.variants = {"192x112"}, .head_dims = {72, 80}},
+      {.variants = {"128x128"}, .head_dims = {72, 80}, .causal = both},
+      {.variants = {"192x64-options"}, .head_dims = {104, 128}, .softcap = 50},
       {.variants = {"192x96"}, .head_dims = {96}},
       {.variants = {"decode", "extend"}, .head_dims = sizes},
       {.variants = {"decode-options", "extend-options"}, .head_dims = sizes, .softcap = 5, .sinks = true},

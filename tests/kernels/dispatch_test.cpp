@@ -142,8 +142,9 @@ TEST_F(HopperDispatch, AFewBlocksOfKeysAreNotSplitForWholeTiles) {
 }
 
 TEST_F(HopperDispatch, ATileThatFitsTheLengthBadlyGivesWayToAWiderKernel) {
-  EXPECT_EQ(plan(shape(240, 121, 96), Pass::kFwd, kHopper).variant, "128x128/d128");
-  EXPECT_EQ(plan(shape(240, 190, 96), Pass::kFwd, kHopper).variant, "192x64/d128");
+  EXPECT_EQ(plan(shape(240, 121, 72), Pass::kFwd, kHopper).variant, "128x128/d80");
+  EXPECT_EQ(plan(shape(240, 121, 96), Pass::kFwd, kHopper).variant, "128x128/d96");
+  EXPECT_EQ(plan(shape(240, 190, 80), Pass::kFwd, kHopper).variant, "192x96/d96");
   EXPECT_EQ(plan(shape(4, 4096, 96), Pass::kFwd, kHopper).variant, "192x96/d96");
   EXPECT_EQ(plan(shape(1, 1408, 72), Pass::kFwd, kHopper).variant, "192x112/d72");
 }
