@@ -58,29 +58,41 @@ struct Backwards {
   }
 };
 
+__device__ __forceinline__ sm90::SlabMaps slab_maps(const CUtensorMap& map, int columns) {
+  return {map, map, box_pairs(columns)};
+}
+
+// corner(key) is that of the block from that key on.
+template <int kBlockKeys, int kRows, int kPairs, int kStages, typename CornerOf>
+__device__ __forceinline__ void load_blocks(const CUtensorMap& map, const Tile& tile,
+                                            sm90::SharedTile<kRows, kPairs> (&stages)[kStages],
+                                            sm90::Ring<kStages>& ring, sm90::Cursor<kStages>& at,
+                                            CornerOf corner) {
+  const sm90::SlabMaps maps = slab_maps(map, 2 * kPairs);
+#pragma unroll 1
+  for (int step = 0; step < tile.blocks; ++step, at.advance()) {
+    stages[at.stage()].load(maps, corner(first_key_of_step(tile, step, kBlockKeys)),
+                            ring.claim(at, maps.loaded_bytes(kRows, kPairs)), ptx::cache_policy(false));
+  }
+}
+
 template <typename Shared>
 __device__ __forceinline__ void produce(const ForwardParams& params, Shared& shared, int warp, int lane) {
+  constexpr int kBlockKeys = Shared::kBlockKeys;
   sm90::Cursor<Shared::kStages> at;
-  const auto stream = [&](const Tile& tile, auto& stages, sm90::Ring<Shared::kStages>& ring,
-                          const CUtensorMap& map, auto corner) {
-#pragma unroll 1
-    for (int step = 0; step < tile.blocks; ++step, at.advance()) {
-      stages[at.stage()].load(map, corner(first_key_of_step(tile, step, Shared::kBlockKeys)),
-                              ring.claim(at, sizeof(stages[0])), ptx::cache_policy(false));
-    }
-  };
   if (warp == 0) {
-    shared.queue.lead(Backwards{params.schedule}, params.pattern.only<0>(), params.tile_counter,
-                      Shared::kBlockKeys, lane, [&](const Tile& tile) {
-                        stream(tile, shared.k, shared.k_ring, params.k, [&](int key) {
+    shared.queue.lead(Backwards{params.schedule}, params.pattern.only<0>(), params.tile_counter, kBlockKeys,
+                      lane, [&](const Tile& tile) {
+                        load_blocks<kBlockKeys>(params.k, tile, shared.k, shared.k_ring, at, [&](int key) {
                           return ptx::Corner{0, tile.kv_head, key, tile.batch};
                         });
                       });
   } else if (warp == 1) {
-    if (ptx::elect_one()) sm90::load_q<Shared::kHeadDim / 2>(params.schedule, params.q, shared);
+    if (ptx::elect_one())
+      sm90::load_q<Shared::kHeadDim / 2>(params.schedule, slab_maps(params.q, Shared::kHeadDim), shared);
   } else if (warp == 2 && ptx::elect_one()) {
     shared.queue.follow([&](const Tile& tile) {
-      stream(tile, shared.v, shared.v_ring, params.transposed_v, [&](int key) {
+      load_blocks<kBlockKeys>(params.transposed_v, tile, shared.v, shared.v_ring, at, [&](int key) {
         return ptx::Corner{key / 2, tile.kv_head, 0, tile.batch};
       });
     });

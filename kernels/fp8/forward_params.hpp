@@ -5,6 +5,7 @@
 
 #include "common/forward_output.hpp"
 #include "geometry/pattern.hpp"
+#include "geometry/swizzle.hpp"
 #include "geometry/tile_schedule.hpp"
 
 namespace attnbench::kernels::fp8 {
@@ -25,6 +26,12 @@ struct ForwardConfig {
   static constexpr unsigned features = 0;
   static constexpr unsigned kCompiledApart = kEveryPattern;
 };
+
+// The pairs of elements in a row of a box, for a tile of so many columns. A box ends with the tile where it
+// can, since TMA asks L2 for the rest of it too.
+ATTNBENCH_HOST_DEVICE int box_pairs(int columns) {
+  return smaller(columns / 2, kSlabColumns);
+}
 
 // The maps of e4m3 tensors count pairs of elements, so that their tiles are those of 16-bit ones.
 struct ForwardParams {

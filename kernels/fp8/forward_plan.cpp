@@ -14,7 +14,7 @@ namespace {
 
 using Kernel = CompiledKernel<ForwardConfig>;
 
-CUtensorMap map_of_pairs(const TensorView& view, int box_rows) {
+CUtensorMap map_of_pairs(const TensorView& view, int box_rows, int tile_columns) {
   const attnbench_tensor& bytes = view.tensor;
   return sm90::tensor_map(
       {{bytes.data, bytes.batch_stride / 2, bytes.head_stride / 2, bytes.token_stride / 2},
@@ -23,7 +23,7 @@ CUtensorMap map_of_pairs(const TensorView& view, int box_rows) {
        view.heads,
        view.tokens,
        view.head_dim / 2},
-      box_rows);
+      box_rows, 1, box_pairs(tile_columns));
 }
 
 // Its "tokens" are V's channels.
@@ -59,9 +59,9 @@ Plan plan_on_fp8_cores(const Problem& problem, const Card& card, const Kernel& k
 
   const auto launch_all = [=](std::byte* workspace, cudaStream_t stream) {
     const TensorView v = transposed_values(problem, workspace + values);
-    ForwardParams params{.q = map_of_pairs(problem.q, kWarpgroupRows),
-                         .k = map_of_pairs(problem.k, config.block_keys),
-                         .transposed_v = map_of_pairs(v, config.value_dim),
+    ForwardParams params{.q = map_of_pairs(problem.q, kWarpgroupRows, config.head_dim),
+                         .k = map_of_pairs(problem.k, config.block_keys, config.head_dim),
+                         .transposed_v = map_of_pairs(v, config.value_dim, config.block_keys),
                          .o = sm90::tensor_map(problem.o, kWarpRows),
                          .q_scale = problem.q_scale,
                          .k_scale = problem.k_scale,

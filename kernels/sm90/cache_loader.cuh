@@ -65,7 +65,8 @@ struct CacheTile : SharedTile<kRows, kColumns> {
       ring.wait_empty(next);
     }
     if (ptx::elect_one())
-      ptx::mbarrier_arrive_expect(barrier, boxes * params.box_keys * kLandedSlabs * kSlabRowBytes);
+      ptx::mbarrier_arrive_expect(barrier, boxes * params.box_keys * kLandedSlabs *
+                                               landed_columns(kColumns, kElementBytes) * kElementBytes);
 #pragma unroll 1
     for (int box = 0; box < boxes; ++box) {
       const CacheSlot slot{__shfl_sync(kAllLanes, own.page, box), __shfl_sync(kAllLanes, own.token, box)};

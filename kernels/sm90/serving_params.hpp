@@ -3,6 +3,7 @@
 
 #include <cuda.h>
 
+#include "geometry/swizzle.hpp"
 #include "serving/schedule.hpp"
 #include "sm90/bounded_keys.hpp"
 
@@ -35,6 +36,11 @@ struct ReadAhead {
   Divisor a_request;
   Divisor kv_heads;
 };
+
+// Of a box of K or V, for a tile of so many columns.
+ATTNBENCH_HOST_DEVICE int landed_columns(int columns, int element_bytes) {
+  return smaller(columns, kSlabRowBytes / element_bytes);
+}
 
 struct ServingParams : serving::Params {
   CUtensorMap q_map;

@@ -51,14 +51,18 @@ Plan plan_with(const CompiledKernel<Config>& kernel, int warpgroups, int cluster
   Launch what = launch_of(kernel, problem.dtype, clusters * cluster_ctas);
   what.dependent = true;
   what.cluster_ctas = cluster_ctas;
-  const auto launch_all = [=](std::byte* workspace, cudaStream_t stream) {
+  const auto launch_all = [=, config = kernel.config](std::byte* workspace, cudaStream_t stream) {
     ServingParams params{};
     params.box_keys = box_keys;
     params.read_ahead =
         plan_read_ahead(problem, box_keys, problem.head_dim + (kHasMaps ? problem.value_dim() : 0));
-    if (box_keys != 0) params.kv_map[kK] = tensor_map(problem.k, box_keys);
+    const auto map = [&](const TensorView& cache, int columns) {
+      const int box_columns = landed_columns(columns, static_cast<int>(element_bytes(cache.dtype)));
+      return box_keys != 0 ? tensor_map(cache, box_keys, 1, box_columns) : CUtensorMap{};
+    };
+    params.kv_map[kK] = map(problem.k, config.head_dim);
     if constexpr (kHasMaps) {
-      if (box_keys != 0) params.kv_map[kV] = tensor_map(problem.v, box_keys);
+      params.kv_map[kV] = map(problem.v, config.value_dim);
       params.q_map = tensor_map(problem.q, pass.shape().group_tokens, pass.shape().pack.value());
     }
     pass.run(workspace, stream, [&](const serving::Params& common) {
