@@ -13,7 +13,7 @@
 //
 //   1. Wait for block j, and for this warpgroup's turn. Put dS(j - 1) into shared memory.
 //   2. Issue dQ(j - 2), then dK for block j - 1 from that copy. Wait for dQ, and add it to the sums.
-//   3. Wait for dK, and release Q(j - 1). Issue S, pass the turn on, then make P and round it.
+//   3. Issue S, and pass the turn on. Wait for dK, and release Q(j - 1). Make P, and round it.
 //   4. Issue dP and dV, and make dS from the rounded P. Wait for dV, and release dO(j).
 //
 // The products keep shared memory so busy that any other access to it takes as long as a small product. So
@@ -117,8 +117,9 @@ class AllGradientsConsumer {
     shared_.score.ring.wait_full(q_at);
     shared_.dp.ring.wait_full(d_o_at);
     ping_pong_.wait_turn();
-    if constexpr (kOwing > 0) start_gradients<(kOwing > 1)>();
-    if constexpr (kOwing > 0) await_gradients();
+    DqPiece dq;
+    if constexpr (kOwing > 0) start_gradients<(kOwing > 1)>(dq);
+    if constexpr (kOwing > 0) await_gradients<0>();
     float p[kWidth / 2];   // S, then P
     float ds[kWidth / 2];  // dP, then dS
     issue_scores(p, q_at);
@@ -146,11 +147,13 @@ class AllGradientsConsumer {
     if constexpr (kOwing > 0) q_at.advance();
     shared_.score.ring.wait_full(q_at);
     ping_pong_.wait_turn();
-    if constexpr (kOwing > 0) start_gradients<(kOwing > 1)>();
-    if constexpr (kOwing > 0) await_gradients();
-    float values[kWidth / 2];  // S, P, dP, then dS
+    DqPiece dq;
+    if constexpr (kOwing > 0) start_gradients<(kOwing > 1)>(dq);
+    // S, P, dP, then dS. While dK runs, ptxas does not hand dQ's registers on by itself.
+    auto& values = reinterpret_cast<float(&)[kWidth / 2]>(dq);
     issue_scores(values, q_at);
     ping_pong_.pass_turn();
+    if constexpr (kOwing > 0) await_gradients<1>();
     note_piece();
 
     const Statistic lse_log2({shared_.score.statistic[q_at.stage()], thread_.lane});
@@ -221,10 +224,11 @@ class AllGradientsConsumer {
 
   template <bool kWithDq>
   __device__ __forceinline__ void last_gradients() {
+    DqPiece dq;
     ping_pong_.wait_turn();
-    start_gradients<kWithDq>();
+    start_gradients<kWithDq>(dq);
     ping_pong_.pass_turn();
-    await_gradients();
+    await_gradients<0>();
   }
 
   __device__ __forceinline__ void last_dq() {
@@ -239,8 +243,7 @@ class AllGradientsConsumer {
 
   // Leaves the owed dK and dV running.
   template <bool kWithDq>
-  __device__ __forceinline__ void start_gradients() {
-    DqPiece dq;
+  __device__ __forceinline__ void start_gradients(DqPiece& dq) {
     if constexpr (kRoundsPFirst) {
       share_ds(rounded_ds_);
       if constexpr (kWithDq) issue_dq(dq, ds_stage_ ^ 1);
@@ -287,8 +290,9 @@ class AllGradientsConsumer {
     ptx::fence_async_shared();
   }
 
+  template <int kPending>
   __device__ __forceinline__ void await_gradients() {
-    ptx::wgmma_wait<0>();
+    ptx::wgmma_wait<kPending>();
     pin_gradients();
     shared_.score.ring.release(q_at_, thread_.lane);
     if constexpr (!kRoundsPFirst) shared_.dp.ring.release(d_o_at_, thread_.lane);
