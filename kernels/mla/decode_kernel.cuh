@@ -351,8 +351,6 @@ __global__ void __launch_bounds__(DecodeShared<Variant>::kThreads, 1)
     ptx::grow_registers<Shared::kScorerRegisters>();
     Scorer<T, Shared>(params, shared, {0, warp % 4, lane}).run();
   } else {
-    sm90::read_ahead(params, threadIdx.x - 2 * kWarpgroupThreads, 2 * kWarpgroupThreads,
-                     [&](ptx::Corner at) { Shared::KTile::prefetch(params.kv_map[sm90::kK], at); });
     ptx::grow_registers<Shared::kAdderRegisters>();
     Adder<T, Shared>(params, shared, {warp / 4 - 2, warp % 4, lane}).run();
   }

@@ -16,9 +16,7 @@ using Kernel = CompiledKernel<BackwardConfig>;
 // One kernel does five products, but must zero, add to and convert an fp32 dQ. Two kernels do seven, and none
 // of that, but each runs dropout's generator. One wins once a query sees about this many keys.
 bool prefers_one_kernel(const Problem& problem) {
-  int64_t least_keys = has_dropout(problem) ? 256 : 640 + 4 * problem.head_dim;
-  // Grouped heads may be cut into parts, whose sums of dK and dV take long to repay if the heads are wide.
-  if (problem.head_dim > 128 && problem.group() > 1) least_keys *= 4;
+  const int64_t least_keys = has_dropout(problem) ? 256 : 640 + 4 * problem.head_dim;
   return estimate_lengths(pattern_of(problem), {1, kWarpRows}, kWarpRows).mean >=
          static_cast<double>(least_keys);
 }

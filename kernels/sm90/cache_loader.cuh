@@ -77,12 +77,6 @@ struct CacheTile : SharedTile<kRows, kColumns> {
     }
   }
 
-  static __device__ __forceinline__ void prefetch(const CUtensorMap& map, ptx::Corner at) {
-#pragma unroll
-    for (int slab = 0; slab < kLandedSlabs; ++slab)
-      ptx::prefetch_box(map, {slab * kLandedColumns, at.head, at.token, at.batch});
-  }
-
   // By a whole warp: brings a block to L2, if its keys are neighbours in memory.
   static __device__ __forceinline__ void prefetch(const ServingParams& params,
                                                   const serving::RequestTile& tile, int block, int lane) {
@@ -108,8 +102,8 @@ struct CacheTile : SharedTile<kRows, kColumns> {
     const int keys = keys_of(tile, block);
     ptx::mbarrier_wait(ring.landed_barrier(at), at.parity());
     if constexpr (kQuantised) {
-      widen<T, kWarps>(keys, warp, ptx::fresh_lane());
-    } else if (is_value) {  // the mask cures K
+      widen<T, kWarps>(keys, warp, kLandedSlabs > 1 ? ptx::fresh_lane() : lane);  // wide rows would spill
+    } else if (is_value) {                                                        // the mask cures K
       clear_from<kWarps>(keys, warp, lane);
     }
     ptx::fence_async_shared();

@@ -239,11 +239,6 @@ __global__ void __launch_bounds__(ServingShared<Variant>::Warps::kThreads, 1)
     Shared::Warps::become_producer();
     finish_blocks<T>(shared, warp - kFirstWideningWarp, lane);
   } else {
-    read_ahead(params, threadIdx.x - kWarpgroupThreads, Shared::kWarpgroups * kWarpgroupThreads,
-               [&](ptx::Corner at) {
-                 Shared::KTile::prefetch(params.kv_map[kK], at);
-                 Shared::VTile::prefetch(params.kv_map[kV], at);
-               });
     Shared::Warps::become_consumer();
     ForwardConsumer<T, Shared>(params, shared, {warp / 4 - 1, warp % 4, lane}).run();
   }

@@ -30,13 +30,6 @@ struct ServingConfig {
   static constexpr unsigned kCompiledApart = kEveryPattern;
 };
 
-// The boxes that go to L2 before the first tile is known.
-struct ReadAhead {
-  int boxes;
-  Divisor a_request;
-  Divisor kv_heads;
-};
-
 // Of a box of K or V, for a tile of so many columns.
 ATTNBENCH_HOST_DEVICE int landed_columns(int columns, int element_bytes) {
   return smaller(columns, kSlabRowBytes / element_bytes);
@@ -46,7 +39,6 @@ struct ServingParams : serving::Params {
   CUtensorMap q_map;
   CUtensorMap kv_map[2];  // by KeyTensor
   int box_keys;           // of those two; 0 if pages are too small for TMA, and are gathered instead
-  ReadAhead read_ahead;
 };
 
 }  // namespace attnbench::kernels::sm90

@@ -20,18 +20,6 @@ int choose_box_keys(const Problem& problem, int block_keys) {
   return box_keys >= kLeastBoxKeys ? box_keys : 0;
 }
 
-ReadAhead plan_read_ahead(const Problem& problem, int box_keys, int64_t channels) {
-  // What memory can bring while the schedule is made.
-  constexpr int64_t kBytes = 16 << 20;
-  if (box_keys == 0) return {};
-  const int64_t boxes = kBytes / (box_keys * channels * element_bytes(problem.k.dtype));
-  const int64_t requests = requests_of(problem).count;
-  const int64_t places = std::max<int64_t>(boxes / (requests * problem.kv_heads), 1);
-  const int64_t a_request = places * problem.kv_heads;
-  return {static_cast<int>(std::min(boxes, requests * a_request)), Divisor(static_cast<int>(a_request)),
-          Divisor(static_cast<int>(problem.kv_heads))};
-}
-
 // A cluster of CTAs is one to the schedule.
 template <typename Config>
 Plan plan_with(const CompiledKernel<Config>& kernel, int warpgroups, int cluster_ctas, int block_keys,
@@ -54,8 +42,6 @@ Plan plan_with(const CompiledKernel<Config>& kernel, int warpgroups, int cluster
   const auto launch_all = [=, config = kernel.config](std::byte* workspace, cudaStream_t stream) {
     ServingParams params{};
     params.box_keys = box_keys;
-    params.read_ahead =
-        plan_read_ahead(problem, box_keys, problem.head_dim + (kHasMaps ? problem.value_dim() : 0));
     const auto map = [&](const TensorView& cache, int columns) {
       const int box_columns = landed_columns(columns, static_cast<int>(element_bytes(cache.dtype)));
       return box_keys != 0 ? tensor_map(cache, box_keys, 1, box_columns) : CUtensorMap{};

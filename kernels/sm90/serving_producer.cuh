@@ -98,26 +98,4 @@ __device__ __forceinline__ Cursor<Shared::kStages> load_keys(const ServingParams
   return at;
 }
 
-// Memory would idle while the schedule is made and the first tile is drawn. Instead, `threads` that wait for
-// that bring each request's first keys to L2. visit(corner) prefetches one KV head's box.
-template <typename Visit>
-__device__ __forceinline__ void read_ahead(const ServingParams& params, int thread, int threads,
-                                           Visit visit) {
-  const serving::Tiler& tiler = params.schedule.tiler;
-  const ReadAhead& ahead = params.read_ahead;
-#pragma unroll 1
-  for (int box = blockIdx.x + gridDim.x * thread; box < ahead.boxes; box += gridDim.x * threads) {
-    const int index = ahead.a_request.quotient(box);
-    const Request request = tiler.requests[index];
-    if (request.tokens.empty() || tiler.bound(request) != serving::kByMemory) continue;
-    const Range keys = tiler.keys_of_rank(request, 0);
-    const int place = ahead.kv_heads.quotient(ahead.a_request.remainder(box));
-    const int key = keys.begin + place * params.box_keys;
-    if (key >= keys.end) continue;
-    const CacheSlot slot = params.pages.slot(index, request.batch, key);
-    visit(ptx::Corner{0, ahead.kv_heads.remainder(ahead.a_request.remainder(box)), slot.token, slot.page});
-  }
-  __syncwarp();
-}
-
 }  // namespace attnbench::kernels::sm90
