@@ -135,6 +135,8 @@ struct CacheTile : SharedTile<kRows, kColumns> {
                                          const serving::RequestTile& tile, int block,
                                          CacheRing<kStages>& ring, Cursor<kStages> at) {
     constexpr int kRounds = ceil_div(kRows, kWarpThreads);
+    constexpr int kBatch =
+        kLandedSlabs > 2 ? 2 : 4;  // of shuffles, whose latency would otherwise set the pace
     const int lane = ptx::fresh_lane();
     const serving::Cache& cache = params.kv[which];
     const int keys = keys_of(tile, block);
@@ -159,16 +161,22 @@ struct CacheTile : SharedTile<kRows, kColumns> {
           row_of<Element>(cache.tensor, exists ? page[0] : 0, tile.kv_head, token));
 #pragma unroll
       for (int later = 1; later < kRounds; ++later) page[later - 1] = page[later];
-#pragma unroll(kLandedSlabs > 4 ? 1 : 8)
-      for (int step = 0; step < kWarpThreads; step += 4) {
-        if (step >= kRows % kWarpThreads && round == kRows / kWarpThreads) break;
-        const int row = step + lane / 8;
-        const auto* from = reinterpret_cast<const std::byte*>(__shfl_sync(kAllLanes, own, row)) + own_byte;
-        const uint32_t to = landing(round * kWarpThreads, 0) + chunk_offset(kRows, row, lane % 8);
+#pragma unroll 1
+      for (int first = 0; first < smaller(kWarpThreads, kRows - round * kWarpThreads); first += 4 * kBatch) {
+        uintptr_t from[kBatch];
 #pragma unroll
-        for (int slab = 0; slab < kLandedSlabs; ++slab) {
-          ptx::copy_async(to + (landing(0, slab) - landing(0, 0)), from + slab * kSlabRowBytes,
-                          (existing >> step & 1) != 0 && slab * kSlabRowBytes + own_byte < row_bytes);
+        for (int i = 0; i < kBatch; ++i) from[i] = __shfl_sync(kAllLanes, own, first + 4 * i + lane / 8);
+#pragma unroll
+        for (int i = 0; i < kBatch; ++i) {
+          const uint32_t to =
+              landing(round * kWarpThreads + first, 0) + chunk_offset(kRows, 4 * i + lane / 8, lane % 8);
+#pragma unroll
+          for (int slab = 0; slab < kLandedSlabs; ++slab) {
+            const int byte = slab * kSlabRowBytes + own_byte;
+            ptx::copy_async(to + (landing(0, slab) - landing(0, 0)),
+                            reinterpret_cast<const std::byte*>(from[i]) + byte,
+                            (existing >> (first + 4 * i) & 1) != 0 && byte < row_bytes);
+          }
         }
       }
     }

@@ -35,6 +35,50 @@ struct KernelSweep {
   }
 };
 
+// The options of models: alone where they have kernels of their own, then together with everything.
+inline std::vector<KernelSweep> option_sweeps() {
+  const std::vector<int> sizes{64, 128, 256};
+  const std::vector<int> both{0, 1};
+  const std::vector<Dtype> all{Dtype::kF16, Dtype::kBf16, Dtype::kF32, Dtype::kTf32};
+  return {
+      {.variants = {"", "sm80"}, .head_dims = {192}, .causal = both, .v_head_dim = 128},
+      {.variants = {""}, .head_dims = {192}, .v_head_dim = 128, .softcap = 50, .sinks = true},
+      {.variants = {"", "sm80"},
+       .head_dims = sizes,
+       .seqs = {1200},
+       .causal = {0},
+       .deterministic = both,
+       .softcap = 30},
+      {.variants = {"", "sm80"},
+       .head_dims = {40, 128, 256},
+       .dtypes = all,
+       .batch = 1,
+       .heads = 4,
+       .kv_heads = 1,
+       .v_head_dim = 72,
+       .softcap = 5,
+       .sinks = true,
+       .chunk = 700},
+      {.variants = {"", "sm80"},
+       .head_dims = sizes,
+       .causal = {0},
+       .v_head_dim = 56,
+       .sinks = true,
+       .chunk = 300},
+      {.variants = {"", "sm80"},
+       .head_dims = sizes,
+       .batch = 1,
+       .heads = 6,
+       .seqs = {3000},
+       .lengths = "0..1500",
+       .block_mask = "0.6",
+       .dropout = "0.2",
+       .softcap = 30,
+       .sinks = true,
+       .chunk = 200},
+  };
+}
+
 inline std::vector<KernelSweep> kernel_sweeps() {
   const std::vector<std::string_view> families{"", "sm80", "sm80-99k"};
   const std::vector<int> sizes{64, 128, 256};
@@ -42,7 +86,7 @@ inline std::vector<KernelSweep> kernel_sweeps() {
   const std::vector<Dtype> bf16{Dtype::kBf16};
   const std::vector<Dtype> wide{Dtype::kF32, Dtype::kTf32};
   const std::vector<Dtype> all{Dtype::kF16, Dtype::kBf16, Dtype::kF32, Dtype::kTf32};
-  return {
+  std::vector<KernelSweep> sweeps{
       {.variants = families, .head_dims = {32, 64, 72, 80, 96, 128, 160, 192, 256}, .deterministic = both},
       {.variants = families, .head_dims = {40, 104, 256}, .dtypes = bf16, .causal = {0}},
       {.variants = {"192x128", "256x64", "128x128", "decode-slim", "dqdkdv"},
@@ -102,43 +146,9 @@ inline std::vector<KernelSweep> kernel_sweeps() {
        .lengths = "0..1500",
        .block_mask = "0.6",
        .dropout = "0.7"},
-      // The options of models: alone where they have kernels of their own, then together with everything.
-      {.variants = {"", "sm80"}, .head_dims = {192}, .causal = both, .v_head_dim = 128},
-      {.variants = {""}, .head_dims = {192}, .v_head_dim = 128, .softcap = 50, .sinks = true},
-      {.variants = {"", "sm80"},
-       .head_dims = sizes,
-       .seqs = {1200},
-       .causal = {0},
-       .deterministic = both,
-       .softcap = 30},
-      {.variants = {"", "sm80"},
-       .head_dims = {40, 128, 256},
-       .dtypes = all,
-       .batch = 1,
-       .heads = 4,
-       .kv_heads = 1,
-       .v_head_dim = 72,
-       .softcap = 5,
-       .sinks = true,
-       .chunk = 700},
-      {.variants = {"", "sm80"},
-       .head_dims = sizes,
-       .causal = {0},
-       .v_head_dim = 56,
-       .sinks = true,
-       .chunk = 300},
-      {.variants = {"", "sm80"},
-       .head_dims = sizes,
-       .batch = 1,
-       .heads = 6,
-       .seqs = {3000},
-       .lengths = "0..1500",
-       .block_mask = "0.6",
-       .dropout = "0.2",
-       .softcap = 30,
-       .sinks = true,
-       .chunk = 200},
   };
+  for (const KernelSweep& sweep : option_sweeps()) sweeps.push_back(sweep);
+  return sweeps;
 }
 
 // The same for the kernels that have only a forward pass, on one mixed batch of 14 requests.
