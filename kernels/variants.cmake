@@ -18,8 +18,9 @@ set(lean integer_max=false stages_ranges=false) # or they would spill
 kernel(64 192x128 ${tall} key_ns=3.76 tile_keys=95)
 kernel(64 192x128-options ${tall} ${lean} score_options=true key_ns=3.76 tile_keys=95)
 kernel(64 256x64 warpgroups=4 block_keys=64 stages=6 q_stages=2 staged_columns=64 ${lean} key_ns=4.02 tile_keys=92)
-kernel(64 128x128 warpgroups=2 block_keys=128 stages=4 q_stages=2 staged_columns=64 early_weights=64 ping_pong=false
-       key_ns=4.77 tile_keys=113)
+set(low q_stages=2 staged_columns=64 early_weights=64 ping_pong=false)
+kernel(64 128x128-shallow warpgroups=2 block_keys=128 ${low} one_tile=true key_ns=4.77 tile_keys=113)
+kernel(64 128x128 warpgroups=2 block_keys=128 stages=4 ${low} key_ns=4.77 tile_keys=113)
 set(tile warpgroups=2 block_keys=128 q_stages=2 staged_columns=128 early_weights=32)
 kernel(72 192x112 warpgroups=3 block_keys=112 staged_columns=128 key_ns=3.67 tile_keys=193)
 kernel(80 192x112 warpgroups=3 block_keys=112 staged_columns=128 integer_max=false key_ns=3.69 tile_keys=203)

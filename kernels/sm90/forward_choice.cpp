@@ -104,6 +104,10 @@ std::vector<const Kernel*> candidates(const Problem& problem, const Card& card) 
       std::bit_ceil<uint64_t>(std::max({problem.head_dim, problem.value_dim(), int64_t{kSlabColumns}})));
   prefer([&](const ForwardConfig& config) { return config.head_dim <= widest; });
 
+  prefer([&](const ForwardConfig& config) {
+    return !config.one_tile || std::max(problem.seq, problem.seq_kv) <= config.block_keys;
+  });
+
   // A small CTA starts sooner, and leaves room for the merge to start beside it. A large one streams better.
   const bool slim = has_few_rows(problem) && problem.batch * problem.kv_heads <= card.sms;
   prefer([&](const ForwardConfig& config) { return (config.decode && config.key_ns == 0) == slim; });

@@ -21,7 +21,8 @@ struct ForwardConfig {
   int staged_columns = 0;  // of O, for TMA to store; 0 stores from registers
   int early_weights = 0;   // a thread's weights computed while P * V runs; each costs a register
   bool ping_pong = true;
-  bool decode = false;  // can pack heads into rows and split the keys
+  bool decode = false;    // can pack heads into rows and split the keys
+  bool one_tile = false;  // chosen only where a head is one tile of one block, which few stages load faster
   // Each of these two takes a few registers, which not every tile has.
   bool integer_max = true;      // finds a running maximum sooner
   bool stages_ranges = true;    // masks read the rows' ranges from shared memory

@@ -89,7 +89,7 @@ inline std::vector<KernelSweep> kernel_sweeps() {
   std::vector<KernelSweep> sweeps{
       {.variants = families, .head_dims = {32, 64, 72, 80, 96, 128, 160, 192, 256}, .deterministic = both},
       {.variants = families, .head_dims = {40, 104, 256}, .dtypes = bf16, .causal = {0}},
-      {.variants = {"192x128", "256x64", "128x128", "decode-slim", "dqdkdv"},
+      {.variants = {"192x128", "256x64", "128x128", "128x128-shallow", "decode-slim", "dqdkdv"},
        .head_dims = {64},
        .causal = both},
       {.variants = {"192x64", "128x128", "decode-slim", "dqdkdv"}, .head_dims = {96, 128}, .causal = both},

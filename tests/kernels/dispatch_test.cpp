@@ -421,6 +421,11 @@ TEST_F(HopperDispatch, TheTileFollowsTheWaves) {
   EXPECT_EQ(plan(shape(1, 1024, 128), Pass::kFwd, kHopper).variant, "128x128/d128") << "one wave of either";
 }
 
+TEST_F(HopperDispatch, OnlyHeadsOfOneTileGetFewerStages) {
+  EXPECT_EQ(plan(shape(240, 121, 64), Pass::kFwd, kHopper).variant, "128x128-shallow/d64");
+  EXPECT_EQ(plan(shape(1, 1024, 64), Pass::kFwd, kHopper).variant, "128x128/d64");
+}
+
 TEST_F(HopperDispatch, TheForwardWorkspaceDoesNotGrowWithSeq) {
   EXPECT_EQ(plan(shape(1, 1 << 20, 128), Pass::kFwd, kHopper).workspace_bytes, WorkspaceLayout::kAlignment);
 }
