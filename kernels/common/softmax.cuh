@@ -96,6 +96,10 @@ struct CappingWeigher {
 // whether the bet held. If not, the block is done again after `raise`.
 struct OnlineSoftmax {
   static constexpr float kLargestJump = 32;  // of a weight over the reference's
+  // A bias is rounded, which costs 2^-24 of it in the exponent, and a row without keys has an infinite one.
+  // Past this, the reference is subtracted from the scores instead.
+  template <typename T>
+  static constexpr float kLargestBias = sizeof(T) == 2 ? 0x1p12F : 0x1p5F;
 
   float reference[2] = {-kInfinity, -kInfinity};  // an unscaled score
 
@@ -120,9 +124,9 @@ struct OnlineSoftmax {
   }
 
   // The same in half the instructions, as Hopper compares three integers at once. Floats are ordered as their
-  // bits only from zero up, so this returns whether the whole warp's maxima are right.
+  // bits only from zero up, so a negative result is not the maximum.
   template <int kCount>
-  __device__ __forceinline__ bool maxima_by_bits(const float (&scores)[kCount], float (&own)[2]) const {
+  __device__ __forceinline__ void maxima_by_bits(const float (&scores)[kCount], float (&own)[2]) const {
     const auto bits = [&](int i) { return __float_as_int(scores[i]); };
     const auto first = [&](int half) {
       return __vimax3_s32(__float_as_int(reference[half]), bits(2 * half), bits(2 * half + 1));
@@ -133,25 +137,20 @@ struct OnlineSoftmax {
       int& chain = top[fragment_half(i)][i / 4 % 2];
       chain = __vimax3_s32(chain, bits(i), bits(i + 1));
     }
-    const int both[2] = {max(top[0][0], top[0][1]), max(top[1][0], top[1][1])};
-    own[0] = __int_as_float(both[0]);
-    own[1] = __int_as_float(both[1]);
-    return __all_sync(kAllLanes, (both[0] | both[1]) >= 0);
+    own[0] = __int_as_float(max(top[0][0], top[0][1]));
+    own[1] = __int_as_float(max(top[1][0], top[1][1]));
   }
 
   // Raises the reference to the block's maximum, and `weigh` with it. What was accumulated before must be
   // multiplied by `correction`. Returns whether the warp's biases will serve later blocks too, which they do
   // not until every thread has seen a key. T is the element type.
-  template <typename T, bool kByBits = false, int kCount>
+  template <typename T, int kCount>
   __device__ __forceinline__ bool raise(float (&scores)[kCount], Weigher& weigh, float (&correction)[2]) {
     const float scale_log2 = weigh.scale_log2;
     float own[2];
-    if (!kByBits || __builtin_expect(!maxima_by_bits(scores, own), 0)) maxima(scores, own);
-    // A bias is rounded, which costs 2^-24 of it in the exponent, and a row without keys has an infinite one.
-    // Past this, the reference is subtracted from the scores instead.
-    constexpr float kLargestBias = sizeof(T) == 2 ? 0x1p12F : 0x1p5F;
+    maxima(scores, own);
     const bool small =
-        __all_sync(kAllLanes, fmaxf(fabsf(own[0]), fabsf(own[1])) * scale_log2 <= kLargestBias);
+        __all_sync(kAllLanes, fmaxf(fabsf(own[0]), fabsf(own[1])) * scale_log2 <= kLargestBias<T>);
     float shift[2];
 #pragma unroll
     for (int half = 0; half < 2; ++half) {
@@ -169,6 +168,34 @@ struct OnlineSoftmax {
     for (int i = 0; i < kCount; ++i) scores[i] -= shift[fragment_half(i)];
     weigh.bias[0] = weigh.bias[1] = 0.F;
     return false;
+  }
+
+  // The same with one vote and one branch, for maxima that are neither negative nor large. As
+  // unsigned bits, negative ones and NaNs are large too.
+  template <typename T, int kCount>
+  __device__ __forceinline__ bool raise_by_bits(float (&scores)[kCount], Weigher& weigh,
+                                                float (&correction)[2]) {
+    const float scale_log2 = weigh.scale_log2;
+    float own[2];
+    maxima_by_bits(scores, own);
+    const uint32_t top = max(__float_as_uint(own[0] * scale_log2), __float_as_uint(own[1] * scale_log2));
+    const bool plain = __all_sync(kAllLanes, top <= __float_as_uint(kLargestBias<T>));
+    float raised[2];
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      const int bits = __float_as_int(own[half]);
+      const auto other = [&](int distance) { return __shfl_xor_sync(kAllLanes, bits, distance); };
+      raised[half] = __int_as_float(max(__vimax3_s32(bits, other(1), other(2)), other(3)));
+    }
+    if (__builtin_expect(!plain, 0)) return raise<T>(scores, weigh, correction);
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      correction[half] = ptx::exp2((reference[half] - raised[half]) * scale_log2);
+      reference[half] = raised[half];
+      sum[half] *= correction[half];
+      weigh.bias[half] = -raised[half] * scale_log2;
+    }
+    return true;
   }
 
   // Whether a bet's weights, with these sums, may stand. A weight that outweighs the rest of its row must

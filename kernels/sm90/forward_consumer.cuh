@@ -170,7 +170,7 @@ class ForwardConsumer {
   // The step with a running maximum. P V runs under the search for it, unless a lost bet has waited for that.
   __device__ __forceinline__ void weigh_by_maximum(int block, Weigher weigh, bool output_pending) {
     float correction[2];
-    const bool fair = Shared::kIntegerMax ? raise_by_bits(weigh, correction)
+    const bool fair = Shared::kIntegerMax ? softmax_.raise_by_bits<T>(scores_, weigh, correction)
                                           : softmax_.raise<T>(scores_, weigh, correction);
     bet_.observe(correction, fair);
     await_output(output_pending);
@@ -182,33 +182,6 @@ class ForwardConsumer {
     scale_rows(o_, correction);
     accept(block_sum);
     review_cap();
-  }
-
-  // OnlineSoftmax::raise with one vote and one branch, for maxima that are neither negative nor large. As
-  // unsigned bits, negative ones and NaNs are large too.
-  __device__ __forceinline__ bool raise_by_bits(Weigher& weigh, float (&correction)[2]) {
-    constexpr float kLargestBias = 0x1p12F;
-    const float scale_log2 = weigh.scale_log2;
-    float own[2];
-    softmax_.maxima_by_bits(scores_, own);
-    const uint32_t top = max(__float_as_uint(own[0] * scale_log2), __float_as_uint(own[1] * scale_log2));
-    const bool plain = __all_sync(kAllLanes, top <= __float_as_uint(kLargestBias));
-    float raised[2];
-#pragma unroll
-    for (int half = 0; half < 2; ++half) {
-      const int bits = __float_as_int(own[half]);
-      const auto other = [&](int distance) { return __shfl_xor_sync(kAllLanes, bits, distance); };
-      raised[half] = __int_as_float(max(__vimax3_s32(bits, other(1), other(2)), other(3)));
-    }
-    if (__builtin_expect(!plain, 0)) return softmax_.raise<T>(scores_, weigh, correction);
-#pragma unroll
-    for (int half = 0; half < 2; ++half) {
-      correction[half] = ptx::exp2((softmax_.reference[half] - raised[half]) * scale_log2);
-      softmax_.reference[half] = raised[half];
-      softmax_.sum[half] *= correction[half];
-      weigh.bias[half] = -raised[half] * scale_log2;
-    }
-    return true;
   }
 
   // After a step that may have moved the references.

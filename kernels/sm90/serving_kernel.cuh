@@ -120,10 +120,11 @@ __device__ __forceinline__ void store_output(const ServingParams& params, Shared
     serving::store_rows<T, false>(params, tile, thread.warpgroup, first_row, o, softmax, thread.lane);
   } else {
     serving::store_rows<T, false>(params, tile, thread.warpgroup, first_row, o, softmax, thread.lane, [&] {
-      const TileRow row = params.schedule.tiler.row(tile, thread.warpgroup, first_row + thread.lane / 2);
+      const int lane = ptx::fresh_lane();
+      const TileRow row = params.schedule.tiler.row(tile, thread.warpgroup, first_row + lane / 2);
       store_through(o, shared.o[4 * thread.warpgroup + thread.warp],
                     row_of<T>(params.out.o, tile.batch, row.head, row.token),
-                    row.exists ? params.out.value_dim : 0, thread.lane);
+                    row.exists ? params.out.value_dim : 0, lane);
     });
   }
   __syncwarp();
