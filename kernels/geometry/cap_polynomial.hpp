@@ -30,7 +30,8 @@ struct CapPolynomial {
   }
 };
 
-// Without a softcap, or with one under about 24, it serves no reference.
+// It serves references only under a softcap from about 24 to 88. Its error grows with the cap, and above that
+// the backward pass, which takes tanh, would make other weights.
 inline CapPolynomial cap_polynomial(ScoreScale scale) {
   constexpr float kRangeEnd = 0.46F;  // just under tanh(0.5)
   constexpr float kNegligibleLog2 = 20;
@@ -38,7 +39,8 @@ inline CapPolynomial cap_polynomial(ScoreScale scale) {
     return static_cast<float>(of_tanh * scale.log2 * std::pow(double{scale.before_tanh}, power));
   };
   const float last = factor(0.11254041, 5);
-  if (!std::isnormal(last)) return {{}, 1, -1};
+  constexpr float kLargestCapLog2 = 128;
+  if (!std::isnormal(last) || scale.log2 > kLargestCapLog2) return {{}, 1, -1};
   return {{factor(0.99992482, 1), factor(-0.33085481, 3), last},
           kNegligibleLog2 / scale.log2 - kRangeEnd,
           kRangeEnd - kLargestBetLog2 / scale.log2};

@@ -29,7 +29,7 @@ void expect_safe_from(float reference, ScoreScale scale) {
 }
 
 TEST(CapPolynomial, IsSafeFromEveryReferenceThatItServes) {
-  for (const double softcap : {25, 30, 50, 1000}) {
+  for (const double softcap : {25, 30, 50, 88}) {
     const ScoreScale scale = capped_at(softcap);
     const CapPolynomial cap = cap_polynomial(scale);
     for (const float reference : {cap.least_reference, cap.most_reference}) {
@@ -45,8 +45,9 @@ TEST(CapPolynomial, ServesOrdinaryScoresUnderGemmasCap) {
   for (const float score : {-10.F, 16.F, -INFINITY, NAN}) EXPECT_FALSE(cap.serves(score / 50)) << score;
 }
 
-TEST(CapPolynomial, ServesNothingWithoutACapOrOutsideFp32) {
-  for (const ScoreScale scale : {ScoreScale{1, 0}, capped_at(5), capped_at(50, 1e-9), capped_at(50, 1e12)}) {
+TEST(CapPolynomial, ServesNothingWithoutAModerateCapOrOutsideFp32) {
+  for (const ScoreScale scale :
+       {ScoreScale{1, 0}, capped_at(5), capped_at(100), capped_at(50, 1e-9), capped_at(50, 1e12)}) {
     const CapPolynomial cap = cap_polynomial(scale);
     EXPECT_GT(cap.least_reference, cap.most_reference);
   }
