@@ -33,6 +33,8 @@ FALSE_REPORTS = [
     FalseReport(r"sm90.*variant_backward_d\d+_(dq)?dkdv", r"Read LDS\.128, Write UBLKCP\.S\.G"),
     # The same, where one warpgroup hands P to the other.
     FalseReport(r"sm90.*variant_backward_d(192|256)_dkdv", r"Read LDS\.128, Write STS\.128"),
+    # The same, where the scoring warpgroup hands its rows' factors to the other two.
+    FalseReport(r"3mla.*variant_decode_d576", r"Read LDS\.64, Write STS\.64"),
     # Once a warp has passed a bar.arrive, racecheck no longer sees it in __syncthreads.
     FalseReport(r"sm80.*variant_backward_d\d+_dqdkdv", r"Read LDS.*, Write (STS|LDGSTS).*", having="BAR.ARV"),
 ]
