@@ -14,12 +14,14 @@ echo '  /*0100*/       UBLKCP.S.G [UR16], [UR24], UR15 ;  /* 0x00000010180073ba 
 echo '  /*0200*/  @!P0 LDS.64 R4, [R2] ;                  /* 0x0000000002047984 */'
 echo '  /*0300*/       LDS.128 R4, [R2] ;                 /* 0x0000000002047984 */'
 echo '  /*0400*/       STS.128 [R2], R4 ;                 /* 0x0000000402007388 */'
+echo '  /*0500*/       STS.64 [R2], R4 ;                  /* 0x0000000402007388 */'
 """
 BULK_COPY, READ_64, READ_128, WRITE_128 = "Write 100", "Read 200", "Read 300", "Write 400"
+WRITE_64 = "Write 500"
 
 
 def race(family, variant, *accesses):
-    kernel = f"_ZN9attnbench7kernels4{family}6kernelI31variant_{variant}"
+    kernel = f"_ZN9attnbench7kernels{len(family)}{family}6kernelI31variant_{variant}"
     first, *others = [f"{kind} access at {kernel}+0x{offset}" for kind, offset in map(str.split, accesses)]
     return [f"Error: Race reported between {first}", *(f"    and {one} [8 hazards]" for one in others), ""]
 
@@ -37,6 +39,9 @@ def race(family, variant, *accesses):
         (race("sm90", "backward_d256_dkdv_1192", WRITE_128, WRITE_128), 1),
         (race("sm90", "backward_d128_dkdv_1192", WRITE_128, READ_128), 1),
         (race("sm90", "backward_d128_dkdv_1192", BULK_COPY, "Read 999"), 1),
+        (race("mla", "decode_d576_mla_3b54", WRITE_64, READ_64), 0),
+        (race("mla", "decode_d576_mla_3b54", WRITE_128, READ_128), 1),
+        (race("sm90", "serving_d128_serving_3b54", WRITE_64, READ_64), 1),
         (race("sm80", "backward_d128_dqdkdv_paired", WRITE_128, READ_128), 0),
         (race("sm80", "backward_d128_dqdkdv_paired", WRITE_128, WRITE_128), 1),
         (race("sm80", "backward_d64_dqdkdv_1192", WRITE_128, READ_128), 1),
