@@ -14,10 +14,10 @@ echo '  /*0100*/       UBLKCP.S.G [UR16], [UR24], UR15 ;  /* 0x00000010180073ba 
 echo '  /*0200*/  @!P0 LDS.64 R4, [R2] ;                  /* 0x0000000002047984 */'
 echo '  /*0300*/       LDS.128 R4, [R2] ;                 /* 0x0000000002047984 */'
 echo '  /*0400*/       STS.128 [R2], R4 ;                 /* 0x0000000402007388 */'
-echo '  /*0500*/       STS.64 [R2], R4 ;                  /* 0x0000000402007388 */'
+echo '  /*0600*/       STS.64 [R2], R4 ;                  /* 0x0000000402007388 */'
 """
 BULK_COPY, READ_64, READ_128, WRITE_128 = "Write 100", "Read 200", "Read 300", "Write 400"
-WRITE_64 = "Write 500"
+WRITE_64 = "Write 600"
 
 
 def race(family, variant, *accesses):
