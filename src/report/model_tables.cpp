@@ -20,7 +20,7 @@ namespace {
 
 constexpr std::size_t kMostImplsInALine = 4;
 
-// The layers of one kind.
+// One call of the layers of one kind.
 struct PassPart {
   const PlannedCase* planned;
   const ModelLayers* layers;
@@ -42,7 +42,8 @@ struct ModelPass {
   }
 
   bool is_whole() const {
-    return sum(std::mem_fn(&PassPart::weight)) == static_cast<double>(first().model_layers);
+    return sum(std::mem_fn(&PassPart::weight)) ==
+           static_cast<double>(first().model_layers) * static_cast<double>(first().calls);
   }
   double total_flops() const {
     return sum([](const PassPart& part) { return part.weight() * flops(part.planned->problem); });
@@ -163,7 +164,7 @@ std::optional<Section> pass_table(std::span<const PlannedCase> cases, const std:
     fill(section, passes.whole, columns);
   }
   if (passes.partial_count > 0) {
-    section.notes.push_back(fmt::format("Left out, since some kinds of layer are missing here: {}.",
+    section.notes.push_back(fmt::format("Left out, since some of their cases are missing here: {}.",
                                         format_count(passes.partial_count, "line")));
   }
   return section;

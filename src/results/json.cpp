@@ -70,6 +70,7 @@ std::vector<ModelLayers> read_models(const Json& json) {
                       .kind = required_field(entry, "kind", as_text),
                       .layers = required_field(entry, "layers", as_count),
                       .model_layers = required_field(entry, "model_layers", as_count),
+                      .calls = optional_field(entry, "calls", as_count).value_or(1),
                       .group = required_field(entry, "group", as_count),
                       .kv_cache_bytes = required_field(entry, "kv_cache_bytes", as_number)});
     if (models.back().layers == 0) throw InputError("'layers' is 0");
@@ -301,6 +302,7 @@ Json models_to_json(const CaseOrigin& origin) {
                     {"model_layers", layers.model_layers},
                     {"group", layers.group},
                     {"kv_cache_bytes", count_to_json(layers.kv_cache_bytes)}});
+    if (layers.calls != 1) list.back()["calls"] = layers.calls;
   }
   return list;
 }

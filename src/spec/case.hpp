@@ -74,6 +74,7 @@ struct ModelLayers {
   std::string kind;
   std::int64_t layers = 0;
   std::int64_t model_layers = 0;  // of all kinds
+  std::int64_t calls = 1;         // that each layer makes for the batch; the case is one of them
   std::int64_t group = 0;         // in a sweep, those with the same number make up one pass through the model
   double kv_cache_bytes = 0;
 

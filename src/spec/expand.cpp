@@ -22,6 +22,7 @@ namespace {
 // These vary fastest, in this order, so that the rows of a sweep over length lie together.
 constexpr auto kInnermost = std::to_array<std::string_view>({"seq", "seq_kv"});
 constexpr auto kPackingAxes = std::to_array<std::string_view>({"lengths", "requests"});
+constexpr auto kFormAxes = std::to_array<std::string_view>({"mla", "kv_heads", "head_dim", "v_head_dim"});
 constexpr std::size_t kMostComparisons = 10 * kMostCases;
 constexpr std::size_t kMostNamedInNotice = 8;
 
@@ -133,6 +134,7 @@ class Expander {
         }
       }
     }
+    require_few_enough(static_cast<double>(cases_.size()));
     if (cases_.empty()) throw InputError(fmt::format("no case is left: {}", fmt::join(notices(), "; ")));
     std::vector<std::string> lines = notices();
     lines.insert(lines.begin(), model_notices_.begin(), model_notices_.end());
@@ -317,22 +319,35 @@ class Expander {
     return entry->second;
   }
 
-  // A model with MLA decodes against its latent, and projects that up to keys and values for a prefill.
-  bool attends_to_latent(const Shape& shape) {
+  // A model with MLA decodes against its latent, and projects that up to keys and values for a prefill. False
+  // if the spec fixes the form.
+  bool form_follows_requests(const Shape& shape) const {
     const Case& c = shape.planned.problem;
-    const auto is_given = [&](std::string_view axis) { return gives(*shape.size, axis); };
-    if (is_given("mla")) return c.mla;
-    if (is_given("kv_heads") || is_given("head_dim") || is_given("v_head_dim")) return false;
-    if (c.scope == Scope::kLayer || input_kind(c) == InputKind::kFile || is_digest(to_string(c.requests)))
-      return false;
-    const RequestForms forms = forms_of(c);
-    if (forms.decodes && forms.prefills) {
-      layer_notices_.insert(fmt::format(
-          "{}: a batch that mixes prefills and decodes runs in the prefill form; give them as two values of "
-          "requests to time each in its own",
-          shape.share.model->name));
-    }
-    return !forms.prefills;
+    return std::ranges::none_of(kFormAxes, [&](std::string_view axis) { return gives(*shape.size, axis); }) &&
+           c.scope != Scope::kLayer && input_kind(c) != InputKind::kFile && !is_digest(to_string(c.requests));
+  }
+
+  bool attends_to_latent(const Shape& shape) const {
+    const Case& c = shape.planned.problem;
+    if (gives(*shape.size, "mla")) return c.mla;
+    return form_follows_requests(shape) && forms_of(c).prefills.empty();
+  }
+
+  // The batch as each layer is called with it: whole, or with MLA its prefills and then its decodes.
+  std::vector<Shape> calls_of(const Shape& whole) {
+    const Model& model = *whole.share.model;
+    const bool has_latent =
+        std::ranges::any_of(model.kinds, [](const LayerKind& kind) { return kind.latent_dim > 0; });
+    if (!has_latent || !form_follows_requests(whole)) return {whole};
+    const RequestForms forms = forms_of(whole.planned.problem);
+    if (forms.prefills.empty() || forms.decodes.empty()) return {whole};
+    layer_notices_.insert(fmt::format(
+        "{}: a batch that mixes prefills and decodes is two cases, since servers make a call for each form",
+        model.name));
+    std::vector<Shape> calls(2, whole);
+    calls[0].planned.problem.requests = intern(format_requests(forms.prefills));
+    calls[1].planned.problem.requests = intern(format_requests(forms.decodes));
+    return calls;
   }
 
   // The scale stays that of the projected heads.
@@ -362,12 +377,15 @@ class Expander {
     return false;
   }
 
-  // A case for each kind of the model's layers, which together are one pass through it.
+  // A case for each call of each kind of the model's layers, which together are one pass through it.
   void add_layers(const Shape& whole) {
     const Model& model = *whole.share.model;
-    std::vector<Shape> shapes(model.kinds.size(), whole);
-    for (std::size_t i = 0; i < shapes.size(); ++i) {
-      if (!take_layers(shapes[i], model.kinds[i])) return;
+    const std::vector<Shape> calls = calls_of(whole);
+    std::vector<Shape> shapes;
+    for (const LayerKind& kind : model.kinds) {
+      for (const Shape& call : calls) {
+        if (!take_layers(shapes.emplace_back(call), kind)) return;
+      }
     }
     std::vector<std::size_t> positions;
     for (Shape& shape : shapes) {
@@ -377,7 +395,7 @@ class Expander {
     const auto group = std::ssize(groups_);
     if (!groups_.emplace(whole.share, positions).second) return;
     for (std::size_t i = 0; i < shapes.size(); ++i) {
-      const LayerKind& kind = model.kinds[i];
+      const LayerKind& kind = model.kinds[i / calls.size()];
       const Case& c = shapes[i].planned.problem;
       // Every GPU keeps the whole of an MLA latent.
       const std::int64_t per_token =
@@ -388,6 +406,7 @@ class Expander {
            .kind = kind.name,
            .layers = kind.layers,
            .model_layers = model.layers(),
+           .calls = std::ssize(calls),
            .group = group,
            .kv_cache_bytes = static_cast<double>(kind.caching_layers * element_bytes(c.kv_dtype())) *
                              static_cast<double>(per_token) * static_cast<double>(cached_tokens(c))});

@@ -9,7 +9,6 @@
 
 #include "base/text.hpp"
 #include "spec/pattern.hpp"
-#include "spec/requests.hpp"
 
 namespace attnbench {
 namespace {
@@ -80,11 +79,13 @@ bool is_model_axis(std::string_view axis) {
 RequestForms forms_of(const Case& c) {
   std::vector<RequestRun> runs = {{c.batch, c.seq, c.seq_kv}};
   if (has_requests(c)) runs = parse_requests(to_string(c.requests));
-  const auto decodes = [&](const RequestRun& run) {
-    return !has_backward(c) && c.lengths == Label::kNone && run.queries <= kMostDecodeQueries &&
-           run.queries < run.keys;
-  };
-  return {std::ranges::any_of(runs, decodes), !std::ranges::all_of(runs, decodes)};
+  RequestForms forms;
+  for (const RequestRun& run : runs) {
+    const bool decodes = !has_backward(c) && c.lengths == Label::kNone && run.queries <= kMostDecodeQueries &&
+                         run.queries < run.keys;
+    (decodes ? forms.decodes : forms.prefills).push_back(run);
+  }
+  return forms;
 }
 
 bool split_heads(Case& c, std::int64_t tp) {

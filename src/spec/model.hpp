@@ -5,8 +5,10 @@
 #include <filesystem>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "spec/case.hpp"
+#include "spec/requests.hpp"
 
 namespace attnbench {
 
@@ -29,11 +31,11 @@ Label parse_model_request(std::string_view text, std::string_view folder);
 bool is_model_axis(std::string_view axis);
 
 struct RequestForms {
-  bool decodes = false;  // a few queries against a cache, in the forward pass
-  bool prefills = false;
+  std::vector<RequestRun> prefills;
+  std::vector<RequestRun> decodes;  // a few queries against a cache, in the forward pass
 };
 
-// What the sequences of a case are, before it is resolved.
+// Sorts the sequences of a case that is not yet resolved.
 RequestForms forms_of(const Case& c);
 
 // Gives the case one GPU's heads, repeating KV heads if there are too few. False if they do not divide.

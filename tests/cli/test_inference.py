@@ -1,5 +1,7 @@
 """Paged caches, MLA and FP8, through the program."""
 
+import re
+
 import pytest
 from program import CPU, QUICK, as_json, attnbench, load
 
@@ -67,10 +69,39 @@ def test_deepseek_decodes_against_its_latent(shape: str, latent: bool) -> None:
     assert (case.get("mla", False), case["scale"]) == (latent, prefill["scale"])
 
 
-def test_a_mixed_batch_takes_the_prefill_form_and_says_so() -> None:
-    words = "--model deepseek-v3 --requests q2k_8q1s4k"
-    assert planned(words)[0]["head_dim"] == 192
-    assert "mixes prefills and decodes" in attnbench(f"plan {words}").stderr
+def test_a_mixed_batch_is_a_call_for_each_form() -> None:
+    words = "plan --model deepseek-v3 --requests 5q1s4k_q2k_3q1s4k"
+    whole, parts = as_json(words), as_json("plan --model deepseek-v3 --requests q2k,8q1s4k")
+    assert [entry["case"] for entry in whole["cases"]] == [entry["case"] for entry in parts["cases"]]
+    assert [entry["case"]["head_dim"] for entry in whole["cases"]] == [192, 576]
+    (model,) = whole["models"]
+    assert model["layers"] == 61
+    for total in ("flops", "kv_cache_bytes"):
+        assert model[total] == sum(part[total] for part in parts["models"])
+    assert "mixes prefills and decodes" in attnbench(words).stderr
+
+
+@pytest.mark.parametrize(
+    ("words", "head_dim"),
+    [
+        ("deepseek-v3 --mla", 576),
+        ("deepseek-v3 --mla false", 192),
+        ("deepseek-v3 --kv-heads 128", 192),
+        ("deepseek-v3 --pass bwd", 192),
+        ("llama3-8b", 128),
+    ],
+)
+def test_a_mixed_batch_of_one_form_stays_whole(words: str, head_dim: int) -> None:
+    (case,) = planned(f"--requests q2k_8q1s4k --model {words}")
+    assert (case["requests"], case["head_dim"]) == ("q2k_8q1s4k", head_dim)
+
+
+def test_a_models_line_needs_both_calls(tmp_path) -> None:
+    file = tmp_path / "run.json"
+    attnbench("run --device cpu --samples 1 --model deepseek-v3 --tp 128 --requests q8_2q1s16 -o", file)
+    assert [row["models"][0]["calls"] for row in load(file)["results"]] == [2] * 4
+    assert re.search(r"deepseek-v3 tp128 +8/2 +61 \|", attnbench("report", file).stdout)
+    assert "some of their cases are missing" in attnbench("report", file, "--requests", "q8").stdout
 
 
 def test_an_fp8_cache_is_half_the_size() -> None:
