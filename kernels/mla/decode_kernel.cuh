@@ -3,8 +3,8 @@
 // O alone fills half of an SM's registers, so the warpgroups share out the steps instead of the rows:
 //
 //   Warpgroup 0     draws tiles, and loads and finishes blocks: sm90/cache_loader.cuh.
-//   Warpgroup 1     scores. It holds most of Q in registers, writes P to shared memory, and arrives at
-//   "weighed". Warpgroups 2, 3 each add P V to half of O's columns, and release the block and its P.
+//   Warpgroup 1     holds most of Q in registers, writes P to shared memory, and arrives at "weighed".
+//   Warpgroups 2, 3 each add P V to half of O's columns, and release the block and its P.
 //
 // If block j + 1 has arrived, P V(j) waits until Q K(j + 1)' is nearly done, and so runs under its softmax.
 #pragma once

@@ -90,7 +90,7 @@ inline constexpr std::array<DtypeInfo, 5> kDtypeTable = {{
      .codes = {.cuda = 0, .cublas_compute = 77, .tma = 7, .cudnn = 0, .torch = "float32"}},
     {.dtype = Dtype::kE4m3,
      .name = "e4m3",
-     .aliases = {"fp8", "float8", "float8-e4m3fn"},
+     .aliases = {"fp8", "float8", "fp8-e4m3", "float8-e4m3fn"},
      .bytes = 1,
      .output = Dtype::kBf16,
      .mantissa_bits = 3,

@@ -47,8 +47,8 @@ ATTNBENCH_HOST_DEVICE Loads measure(const Tiler& tiler, const Request& request) 
 // What the host knows of the kernel and the card.
 struct Costs {
   float ctas;
-  float
-      memory_block;   // the time of a block while every CTA streams its own keys, over its time in arithmetic
+  // The time of a block while every CTA streams its own keys, over its time in arithmetic.
+  float memory_block;
   float saturating;   // the share of the CTAs that it takes to keep memory busy
   float tile;         // starting and storing one
   float split;        // writing a whole tile of rows in fp32, and reading it again

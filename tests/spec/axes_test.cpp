@@ -112,6 +112,7 @@ TEST(KvDtype, IsStoredAndSaidOnlyWhereItIsNotTheDtype) {
   EXPECT_EQ(case_from_json(case_to_json(cases[1])), cases[1]);
   EXPECT_EQ(describe(cases[1]), describe(cases[0]) + ", kv_dtype e4m3");
   EXPECT_EQ(only_case("{seq: 8, dtype: fp8, kv_dtype: fp8}"), only_case("{seq: 8, dtype: float8_e4m3fn}"));
+  EXPECT_EQ(only_case("{seq: 8, kv_dtype: fp8_e4m3}"), only_case("{seq: 8, kv_dtype: e4m3}"));
 
   const auto keeps = [&](Dtype dtype, const Case& c) {
     return Filter{.axes = {{"kv_dtype", {static_cast<std::int64_t>(dtype)}}}}.keeps_case(c, {});
