@@ -8,6 +8,6 @@ attnbench_library(
 # Spec files and flags to cases. Kept apart, so that the worker does not link yaml-cpp.
 attnbench_library(
   attnbench_spec_reader
-  SOURCES expand.cpp model_config.cpp model_layers.cpp model_reader.cpp model_types.cpp random_sizes.cpp spec.cpp
-          spec_file.cpp
+  SOURCES expand.cpp model_calls.cpp model_config.cpp model_layers.cpp model_reader.cpp model_types.cpp
+          random_sizes.cpp spec.cpp spec_file.cpp
   LIBRARIES attnbench_spec yaml-cpp::yaml-cpp)

@@ -12,6 +12,7 @@
 #include "base/text.hpp"
 #include "spec/inputs.hpp"
 #include "spec/model.hpp"
+#include "spec/model_calls.hpp"
 #include "spec/model_reader.hpp"
 #include "spec/pattern.hpp"
 #include "spec/spec.hpp"
@@ -22,7 +23,6 @@ namespace {
 // These vary fastest, in this order, so that the rows of a sweep over length lie together.
 constexpr auto kInnermost = std::to_array<std::string_view>({"seq", "seq_kv"});
 constexpr auto kPackingAxes = std::to_array<std::string_view>({"lengths", "requests"});
-constexpr auto kFormAxes = std::to_array<std::string_view>({"mla", "kv_heads", "head_dim", "v_head_dim"});
 constexpr std::size_t kMostComparisons = 10 * kMostCases;
 constexpr std::size_t kMostNamedInNotice = 8;
 
@@ -39,12 +39,6 @@ void assign(const Axis& axis, const AxisValue& value, PlannedCase& planned) {
   if (axis.set != nullptr) return axis.set(planned.problem, value);
   if (picks_model(axis)) return;
   (axis.name == "tokens" ? planned.origin.tokens : planned.origin.hidden) = std::get<std::int64_t>(value);
-}
-
-void apply_totals(PlannedCase& planned) {
-  Case& c = planned.problem;
-  if (planned.origin.tokens != 0) c.batch = derived_count(planned.origin.tokens, c.seq);
-  if (planned.origin.hidden != 0) c.heads = derived_count(planned.origin.hidden, c.head_dim);
 }
 
 // The product of some of the axes that were given.
@@ -87,14 +81,6 @@ class Grid {
   };
 
   std::vector<Dimension> dimensions_;  // the last varies fastest
-};
-
-// One GPU's share of a model.
-struct ModelShare {
-  const Model* model = nullptr;  // null for a size without one
-  std::int64_t tp = 1;
-
-  auto operator<=>(const ModelShare&) const = default;
 };
 
 // A case with its size's axes and all of its shape, but for what its model gives.
@@ -319,97 +305,32 @@ class Expander {
     return entry->second;
   }
 
-  // A model with MLA decodes against its latent, and projects that up to keys and values for a prefill. False
-  // if the spec fixes the form.
-  bool form_follows_requests(const Shape& shape) const {
-    const Case& c = shape.planned.problem;
-    return std::ranges::none_of(kFormAxes, [&](std::string_view axis) { return gives(*shape.size, axis); }) &&
-           c.scope != Scope::kLayer && input_kind(c) != InputKind::kFile && !is_digest(to_string(c.requests));
-  }
-
-  bool attends_to_latent(const Shape& shape) const {
-    const Case& c = shape.planned.problem;
-    if (gives(*shape.size, "mla")) return c.mla;
-    return form_follows_requests(shape) && forms_of(c).prefills.empty();
-  }
-
-  // The batch as each layer is called with it: whole, or with MLA its prefills and then its decodes.
-  std::vector<Shape> calls_of(const Shape& whole) {
-    const Model& model = *whole.share.model;
-    const bool has_latent =
-        std::ranges::any_of(model.kinds, [](const LayerKind& kind) { return kind.latent_dim > 0; });
-    if (!has_latent || !form_follows_requests(whole)) return {whole};
-    const RequestForms forms = forms_of(whole.planned.problem);
-    if (forms.prefills.empty() || forms.decodes.empty()) return {whole};
-    layer_notices_.insert(fmt::format(
-        "{}: a batch that mixes prefills and decodes is two cases, since servers make a call for each form",
-        model.name));
-    std::vector<Shape> calls(2, whole);
-    calls[0].planned.problem.requests = intern(format_requests(forms.prefills));
-    calls[1].planned.problem.requests = intern(format_requests(forms.decodes));
-    return calls;
-  }
-
-  // The scale stays that of the projected heads.
-  void take_latent(Shape& shape, const LayerKind& kind) const {
-    Case& c = shape.planned.problem;
-    c.scale = c.softmax_scale();
-    c.mla = true;
-    if (!gives(*shape.size, "kv_heads")) c.kv_heads = 1;
-    if (!gives(*shape.size, "head_dim")) c.head_dim = kind.latent_dim;
-    if (!gives(*shape.size, "v_head_dim")) c.v_head_dim = kind.latent_rank;
-  }
-
-  // Fills in what the spec leaves to the model. False if its tp does not divide the heads.
-  bool take_layers(Shape& shape, const LayerKind& kind) {
-    Case& c = shape.planned.problem;
-    for (const auto& [name, values] : kind.axes) {
-      if (!gives(*shape.size, name)) axis_named(name).set(c, values.front());
-    }
-    apply_totals(shape.planned);
-    shape.planned.origin.hidden = 0;  // it holds for the whole model, not for a GPU's share
-    follow_leaders(
-        c, [&](std::string_view axis) { return gives(*shape.size, axis) || kind.axes.contains(axis); });
-    if (kind.latent_dim > 0 && attends_to_latent(shape)) take_latent(shape, kind);
-    if (c.heads % c.kv_heads != 0 || split_heads(c, shape.share.tp)) return true;
-    layer_notices_.insert(fmt::format("tp {} drops {}, since it does not divide its {}:{} heads",
-                                      shape.share.tp, shape.share.model->name, c.heads, c.kv_heads));
-    return false;
-  }
-
   // A case for each call of each kind of the model's layers, which together are one pass through it.
   void add_layers(const Shape& whole) {
     const Model& model = *whole.share.model;
-    const std::vector<Shape> calls = calls_of(whole);
-    std::vector<Shape> shapes;
-    for (const LayerKind& kind : model.kinds) {
-      for (const Shape& call : calls) {
-        if (!take_layers(shapes.emplace_back(call), kind)) return;
-      }
-    }
+    const ModelCalls pass =
+        calls_of(whole.share, whole.planned, [&](std::string_view axis) { return gives(*whole.size, axis); });
+    layer_notices_.insert(pass.notices.begin(), pass.notices.end());
+    if (pass.calls.empty()) return;
     std::vector<std::size_t> positions;
-    for (Shape& shape : shapes) {
+    for (const LayerCall& call : pass.calls) {
+      Shape shape = {call.planned, whole.size, whole.share};
       with_context(model.name, [&] { resolve(shape); });
-      positions.push_back(add_case(shape.planned));
+      positions.push_back(add_case(std::move(shape.planned)));
     }
     const auto group = std::ssize(groups_);
     if (!groups_.emplace(whole.share, positions).second) return;
-    for (std::size_t i = 0; i < shapes.size(); ++i) {
-      const LayerKind& kind = model.kinds[i / calls.size()];
-      const Case& c = shapes[i].planned.problem;
-      // Every GPU keeps the whole of an MLA latent.
-      const std::int64_t per_token =
-          kind.latent_dim > 0 ? kind.latent_dim : c.kv_heads * (c.head_dim + (c.mla ? 0 : c.value_dim()));
-      cases_[positions[i]].origin.models.push_back(
-          {.model = model.name,
-           .tp = whole.share.tp,
-           .kind = kind.name,
-           .layers = kind.layers,
-           .model_layers = model.layers(),
-           .calls = std::ssize(calls),
-           .group = group,
-           .kv_cache_bytes = static_cast<double>(kind.caching_layers * element_bytes(c.kv_dtype())) *
-                             static_cast<double>(per_token) * static_cast<double>(cached_tokens(c))});
+    for (std::size_t i = 0; i < positions.size(); ++i) {
+      const LayerKind& kind = *pass.calls[i].kind;
+      PlannedCase& planned = cases_[positions[i]];
+      planned.origin.models.push_back({.model = model.name,
+                                       .tp = whole.share.tp,
+                                       .kind = kind.name,
+                                       .layers = kind.layers,
+                                       .model_layers = model.layers(),
+                                       .calls = pass.per_layer,
+                                       .group = group,
+                                       .kv_cache_bytes = kv_cache_bytes(kind, planned.problem)});
     }
   }
 
@@ -439,8 +360,8 @@ class Expander {
   std::map<Label, Model> models_;
   std::map<std::string, int> name_counts_;
   std::vector<std::string> model_notices_;
-  std::set<std::pair<ModelShare, std::vector<std::size_t>>>
-      groups_;                           // the cases of each pass through a model
+  // The cases of each pass through a model.
+  std::set<std::pair<ModelShare, std::vector<std::size_t>>> groups_;
   std::set<std::string> layer_notices_;  // about models that a tp dropped, and mixed batches
   std::map<std::string_view, std::set<const Size*>> filtered_;  // the sizes that each axis dropped
   std::map<std::int64_t, std::set<std::string>> indivisible_;   // the sizes that each kv_heads dropped

@@ -18,6 +18,12 @@ inline std::int64_t derived_count(std::int64_t total, std::int64_t each) {
   return total < each ? 1 : total / each;
 }
 
+inline void apply_totals(PlannedCase& planned) {
+  Case& c = planned.problem;
+  if (planned.origin.tokens != 0) c.batch = derived_count(planned.origin.tokens, c.seq);
+  if (planned.origin.hidden != 0) c.heads = derived_count(planned.origin.hidden, c.head_dim);
+}
+
 // Whether a run with this value would have produced the case. So top-left keeps the cases of equal
 // lengths, which are stored as bottom-right.
 bool has_value(const Case& c, const Axis& axis, const AxisValue& value);

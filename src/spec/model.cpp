@@ -8,7 +8,6 @@
 #include <fstream>
 
 #include "base/text.hpp"
-#include "spec/pattern.hpp"
 
 namespace attnbench {
 namespace {
@@ -20,8 +19,6 @@ constexpr auto kModelAxes =
     std::to_array<std::string_view>({"heads", "hidden", "kv_heads", "head_dim", "v_head_dim", "scale",
                                      "causal", "window", "chunk", "softcap", "sinks", "dtype", "mla"});
 constexpr std::size_t kMostLabelled = 4;
-// A new token, and the guesses that speculative decoding checks with it.
-constexpr std::int64_t kMostDecodeQueries = 4;
 
 // The config of a checkpoint, of a Diffusers pipeline or of an entry of Hugging Face's cache; or the file
 // itself. Empty if there is none.
@@ -74,39 +71,6 @@ Label parse_model_request(std::string_view text, std::string_view folder) {
 
 bool is_model_axis(std::string_view axis) {
   return std::ranges::count(kModelAxes, axis) > 0;
-}
-
-RequestForms forms_of(const Case& c) {
-  std::vector<RequestRun> runs = {{c.batch, c.seq, c.seq_kv}};
-  if (has_requests(c)) runs = parse_requests(to_string(c.requests));
-  RequestForms forms;
-  for (const RequestRun& run : runs) {
-    const bool decodes = !has_backward(c) && c.lengths == Label::kNone && run.queries <= kMostDecodeQueries &&
-                         run.queries < run.keys;
-    (decodes ? forms.decodes : forms.prefills).push_back(run);
-  }
-  return forms;
-}
-
-bool split_heads(Case& c, std::int64_t tp) {
-  if (c.heads % tp != 0 || (c.kv_heads % tp != 0 && tp % c.kv_heads != 0)) return false;
-  c.heads /= tp;
-  c.kv_heads = std::max<std::int64_t>(c.kv_heads / tp, 1);
-  return true;
-}
-
-std::int64_t cached_tokens(const Case& c) {
-  const auto kept = [&](std::int64_t length) {
-    for (const std::int64_t reach : {c.window, c.chunk})
-      length = reach > 0 ? std::min(length, reach) : length;
-    return length;
-  };
-  if (c.pattern.sequences == 0) return c.batch * kept(c.seq_kv);
-  if (kept(c.pattern.longest_keys) == c.pattern.longest_keys) return c.seq_kv;
-  const Sequences sequences = sequences_of(c);
-  std::int64_t tokens = 0;
-  for (std::int64_t i = 0; i < sequences.size(); ++i) tokens += kept(sequences[i].keys.size());
-  return tokens;
 }
 
 std::string model_title(const ModelLayers& layers) {
