@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <deque>
+#include <mutex>
 #include <string>
 #include <unordered_map>
 
@@ -12,6 +13,7 @@ namespace {
 constexpr std::size_t kHashDigits = 12;
 
 struct Pool {
+  std::mutex mutex;
   std::deque<std::string> texts = {"none"};  // a deque never moves its elements
   std::unordered_map<std::string_view, Label> labels = {{"none", Label::kNone}};
 };
@@ -25,6 +27,7 @@ Pool& pool() {
 
 Label intern(std::string_view text) {
   Pool& all = pool();
+  const std::scoped_lock lock(all.mutex);
   if (const auto found = all.labels.find(text); found != all.labels.end()) return found->second;
   const auto label = static_cast<Label>(all.texts.size());
   all.labels.emplace(all.texts.emplace_back(text), label);
@@ -32,7 +35,9 @@ Label intern(std::string_view text) {
 }
 
 std::string_view to_string(Label label) {
-  return pool().texts.at(static_cast<std::size_t>(label));
+  Pool& all = pool();
+  const std::scoped_lock lock(all.mutex);
+  return all.texts.at(static_cast<std::size_t>(label));
 }
 
 Label make_digest(std::string_view gist, std::uint64_t hash) {

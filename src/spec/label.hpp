@@ -9,7 +9,7 @@ namespace attnbench {
 // Equal texts give equal labels, within one process.
 enum class Label : std::int64_t { kNone = 0 };
 
-// "none" is kNone. Not thread-safe.
+// "none" is kNone. Any thread may call these, since result files are read side by side.
 Label intern(std::string_view text);
 std::string_view to_string(Label label);
 
