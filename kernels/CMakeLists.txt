@@ -44,6 +44,7 @@ attnbench_library(
           plan/card.cpp
           api/dispatch.cpp
           api/arguments.cpp
+          plan/tile_counters.cu
           plan/tiling.cpp
           common/gradient_rows.cu
           common/merge_splits.cu
@@ -51,7 +52,6 @@ attnbench_library(
           fp8/forward_plan.cpp
           serving/merge.cu
           serving/pass.cpp
-          serving/schedule.cu
           sm80/backward_plan.cpp
           sm80/forward_plan.cpp
           sm80/serving_plan.cpp
@@ -62,8 +62,6 @@ attnbench_library(
           sm90/serving_plan.cpp
           ${table_sources}
   LIBRARIES CUDA::cudart_static)
-# Every serving call waits for the schedule, whose estimates need no exact division.
-set_source_files_properties(serving/schedule.cu PROPERTIES COMPILE_OPTIONS --use_fast_math)
 compile_for(attnbench_fused ${every_arch})
 attnbench_check_ptxas(attnbench_fused)
 

@@ -17,6 +17,8 @@ set(tall warpgroups=3 block_keys=128 stages=4 q_stages=2 staged_columns=64)
 set(lean integer_max=false stages_ranges=false) # or they would spill
 kernel(64 192x128 ${tall} key_ns=3.76 tile_keys=95)
 kernel(64 192x128-options ${tall} ${lean} score_options=true key_ns=3.76 tile_keys=95)
+kernel(64 192x96-options warpgroups=3 block_keys=96 stages=4 q_stages=2 staged_columns=64 integer_max=false
+       polynomial_cap=true score_options=true key_ns=4 tile_keys=95)
 kernel(64 256x64 warpgroups=4 block_keys=64 stages=6 q_stages=2 staged_columns=64 ${lean} key_ns=4.02 tile_keys=92)
 set(low q_stages=2 staged_columns=64 early_weights=64 ping_pong=false)
 kernel(64 128x128-shallow warpgroups=2 block_keys=128 ${low} one_tile=true key_ns=4.77 tile_keys=113)
@@ -87,8 +89,9 @@ end_kernel_family()
 kernel_family(fp8 forward ForwardConfig)
 kernel(64 fp8 warpgroups=3 block_keys=128 stages=4 q_stages=2)
 kernel(128 fp8 warpgroups=3 block_keys=96 stages=4 q_stages=2)
+kernel(128 fp8-short warpgroups=2 block_keys=128 stages=4 q_stages=2 tile_time=0.77)
 kernel(192 fp8 value_dim=128 warpgroups=3 block_keys=96 stages=3)
-kernel(256 fp8 warpgroups=2 block_keys=128)
+kernel(256 fp8 warpgroups=2 block_keys=128 early_weights=32)
 end_kernel_family()
 
 # A block is as wide as registers allow, and has as many stages as shared memory does.

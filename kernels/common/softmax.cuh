@@ -95,7 +95,8 @@ struct CappingWeigher {
 // skip both the search for a maximum and the rescaling of O. The block's sum, which is needed anyway, shows
 // whether the bet held. If not, the block is done again after `raise`.
 struct OnlineSoftmax {
-  static constexpr float kLargestJump = 32;  // of a weight over the reference's
+  static constexpr int kLargestJumpLog2 = 5;  // of a weight over the reference's
+  static constexpr float kLargestJump = 1 << kLargestJumpLog2;
   // A bias is rounded, which costs 2^-24 of it in the exponent, and a row without keys has an infinite one.
   // Past this, the reference is subtracted from the scores instead.
   template <typename T>
@@ -196,6 +197,18 @@ struct OnlineSoftmax {
       weigh.bias[half] = -raised[half] * scale_log2;
     }
     return true;
+  }
+
+  // Whether the warp's references can stay for these scores, by a bet's limits.
+  template <typename T, int kCount>
+  __device__ __forceinline__ bool covers(const float (&scores)[kCount], float scale_log2) const {
+    float own[2];
+    maxima(scores, own);
+    const auto stays = [&](int half) {
+      return ((own[half] - reference[half]) * scale_log2 <= kLargestJumpLog2) &
+             (fabsf(reference[half]) * scale_log2 <= kLargestBias<T>);
+    };
+    return __all_sync(kAllLanes, stays(0) & stays(1));
   }
 
   // Whether a bet's weights, with these sums, may stand. A weight that outweighs the rest of its row must

@@ -105,7 +105,8 @@ class ForwardConsumer {
       sm90::keep_before_wait(scores_, shared_.v_ring, v_at_);
       await_output();
     }
-    pack_weights([&](int i) { return scores_[i]; });
+    pack_weights<0, kScores>(p_, [&](int i) { return scores_[i]; });
+    ptx::pin(p_);
     if constexpr (kOverlap && !kStoresFirst) store(*ended, before, scale_before);
     o_started_ = false;
   }
@@ -126,40 +127,52 @@ class ForwardConsumer {
     await_scores<true>(step);
     o_started_ = true;
 
-    const bool betting = bet_.on();
     const bool unmasked = tiles_.unmasked(step);
+    const bool bets = bet_.on() & unmasked;
     Weigher weigh = softmax_.weigher(scale_log2_);
-    float correction[2];
-    bool fair = false;
-    if (!(betting & unmasked)) {  // one branch on the usual path
-      if (!unmasked) mask(step);
-      if (!betting) fair = fall_and_raise(step, weigh, correction) && unmasked;
-    }
-    lift(weigh);
-    float early[larger(kEarlyWeights, 1)];
-    start_weights(weigh, early);
-    if constexpr (kEarlyWeights > 0) sm90::keep_before_wait(early, shared_.v_ring, v_at_);
-    await_output();  // P's registers are free from here
+    if (__builtin_expect(bets, 1) && __builtin_expect(bet(weigh), 1)) return;
 
+    if (!unmasked) mask(step);
+    float correction[2];
+    const bool fair = fall_and_raise(step, weigh, correction);
+    bet_.observe(correction, fair && unmasked);
+    lift(weigh);
+    await_output(!bets);
     float sums[4];
-    bool stands = false;
-    if (betting) {
-      finish_weights(weigh, early, sums);
-      // No weight is above the sum that it is part of. A NaN never stands.
-      stands = __all_sync(kAllLanes, (sums[0] <= kLargestE4m3) & (sums[1] <= kLargestE4m3) &
-                                         (sums[2] <= kLargestE4m3) & (sums[3] <= kLargestE4m3));
-      if (__builtin_expect(!stands, 0)) {
-        softmax_.raise<T>(scores_, weigh, correction);
-        lift(weigh);
-        start_weights(weigh, early);
-        bet_.lose();
-      }
+    make_weights<0, kScores>(weigh, p_, sums);
+    ptx::pin(p_);
+    scale_rows(o_, correction);
+    accept(sums);
+  }
+
+  // Makes P with the present references, and returns whether it may stand.
+  __device__ __forceinline__ bool bet(Weigher weigh) {
+    lift(weigh);
+    uint32_t early[larger(kEarlyWeights / 4, 1)];
+    float sums[4];
+    make_weights<0, kEarlyWeights>(weigh, early, sums);
+    if constexpr (kEarlyWeights > 0) {
+      ptx::pin(sums);
+      sm90::keep_before_wait(early, shared_.v_ring, v_at_);
     }
-    if (!stands) {
-      finish_weights(weigh, early, sums);
-      scale_rows(o_, correction);
-      bet_.observe(correction, fair);
+    await_output();  // P's registers are free from here
+#pragma unroll
+    for (int i = 0; i < kEarlyWeights / 4; ++i) p_[i] = early[i];
+    make_weights<kEarlyWeights, kScores>(weigh, p_, sums);
+    ptx::pin(p_);
+
+    // No weight is above the sum that it is part of. A NaN never stands.
+    const bool stands = __all_sync(kAllLanes, (sums[0] <= kLargestE4m3) & (sums[1] <= kLargestE4m3) &
+                                                  (sums[2] <= kLargestE4m3) & (sums[3] <= kLargestE4m3));
+    if (__builtin_expect(stands, 1)) {
+      accept(sums);
+    } else {
+      bet_.lose();
     }
+    return stands;
+  }
+
+  __device__ __forceinline__ void accept(const float (&sums)[4]) {
     softmax_.accept({sums[0] + sums[2], sums[1] + sums[3]});
   }
 
@@ -186,18 +199,13 @@ class ForwardConsumer {
     weigh.bias[1] += kLiftLog2;
   }
 
-  template <int kCount>
-  __device__ __forceinline__ void start_weights(const Weigher& weigh, float (&early)[kCount]) const {
-#pragma unroll
-    for (int i = 0; i < kEarlyWeights; ++i) early[i] = weigh(scores_[i], i);
-  }
-
-  // Makes P, and leaves the scores intact. Each row has two sums, so that equal weights stay within e4m3.
-  template <int kCount>
-  __device__ __forceinline__ void finish_weights(const Weigher& weigh, const float (&early)[kCount],
-                                                 float (&sums)[4]) {
-    pack_weights([&](int i) {
-      const float weight = i < kEarlyWeights ? early[i % kCount] : weigh(scores_[i], i);
+  // Makes weights kFirst to kEnd, and leaves the scores intact. Each row has two sums, so that equal weights
+  // stay within e4m3.
+  template <int kFirst, int kEnd, int kCount>
+  __device__ __forceinline__ void make_weights(const Weigher& weigh, uint32_t (&fours)[kCount],
+                                               float (&sums)[4]) const {
+    pack_weights<kFirst, kEnd>(fours, [&](int i) {
+      const float weight = weigh(scores_[i], i);
       float& sum = sums[i / 2 % 4];
       sum = i < 8 && i % 2 == 0 ? weight : sum + weight;
       return weight;
@@ -205,17 +213,18 @@ class ForwardConsumer {
   }
 
   // In the order of key_at. It asks for each weight once, in order.
-  template <typename Weight>
-  __device__ __forceinline__ void pack_weights(Weight weight) {
+  template <int kFirst, int kEnd, int kCount, typename Weight>
+  static __device__ __forceinline__ void pack_weights(uint32_t (&fours)[kCount], Weight weight) {
+    if constexpr (kFirst < kEnd) {
 #pragma unroll
-    for (int i = 0; i < kScores; i += 8) {
-      float eight[8];
+      for (int i = kFirst; i < kEnd; i += 8) {
+        float eight[8];
 #pragma unroll
-      for (int j = 0; j < 8; ++j) eight[j] = weight(i + j);
-      p_[i / 4] = round_to_e4m3(eight[0], eight[1], eight[4], eight[5]);
-      p_[i / 4 + 1] = round_to_e4m3(eight[2], eight[3], eight[6], eight[7]);
+        for (int j = 0; j < 8; ++j) eight[j] = weight(i + j);
+        fours[i / 4] = round_to_e4m3(eight[0], eight[1], eight[4], eight[5]);
+        fours[i / 4 + 1] = round_to_e4m3(eight[2], eight[3], eight[6], eight[7]);
+      }
     }
-    ptx::pin(p_);
   }
 
   __device__ __forceinline__ TileRow row(const Tile& tile, int half) const {
@@ -332,11 +341,12 @@ class ForwardConsumer {
     if (last) q_at_.advance();
   }
 
-  __device__ __forceinline__ void await_output() {
+  __device__ __forceinline__ void await_output(bool pending = true) {
     ptx::wgmma_wait<0>();
     ptx::pin(o_);
     ptx::pin(p_);
-    shared_.v_ring.release(v_at_, thread_.lane);
+    shared_.v_ring.release_if(v_at_, pending && thread_.lane == 0);
+    if (pending) v_at_.advance();
   }
 
   __device__ __forceinline__ sm90::Ring<Shared::kQStages>& q_ring() const {

@@ -17,11 +17,12 @@ struct ForwardConfig {
   int block_keys;
   int stages = 2;
   int q_stages = 1;
-  int early_weights = 0;  // a thread's weights computed while P * V runs; each costs a register
+  int early_weights = 0;  // a thread's weights computed while P * V runs; each four cost a register
   bool ping_pong = true;
   // The tensor cores cut every product to 13 bits below the accumulator's first, so O loses about 2^-16 of
   // itself with each key that it has taken in. It is emptied this often.
   int flush_keys = 1024;
+  double tile_time = 1;  // against that of the first variant of its head size
 
   static constexpr unsigned features = 0;
   static constexpr unsigned kCompiledApart = kEveryPattern;

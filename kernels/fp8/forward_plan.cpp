@@ -1,11 +1,13 @@
 // Plans a forward pass whose Q, K and V are all in e4m3, and launches it.
 #include <algorithm>
+#include <cmath>
 
 #include "fp8/forward_params.hpp"
 #include "fp8/key_order.hpp"
 #include "fp8/prepare.hpp"
 #include "geometry/swizzle.hpp"
 #include "plan/families.hpp"
+#include "plan/tile_counters.hpp"
 #include "plan/tiling.hpp"
 #include "sm90/launch.hpp"
 
@@ -52,7 +54,7 @@ Plan plan_on_fp8_cores(const Problem& problem, const Card& card, const Kernel& k
                               config.block_keys, card.sms);
   tiling.column_alignment = kKeyGroup;
   WorkspaceLayout layout;
-  const size_t counter = layout.add<unsigned>(1);
+  const TileCounters counters(layout);
   const size_t values =
       layout.add<uint8_t>(problem.batch * transposed_values(problem, nullptr).tensor.batch_stride);
   const ForwardPass pass(problem, tiling, true, layout);
@@ -69,8 +71,7 @@ Plan plan_on_fp8_cores(const Problem& problem, const Card& card, const Kernel& k
                          .scales_by_sequence = has_scales_by_sequence(problem)};
     Launch what = launch_of(kernel, problem.dtype, std::min(pass.schedule().tiles, card.sms));
     what.dependent = true;
-    if (pass.schedule().tiles > what.ctas)
-      params.tile_counter = sm90::zeroed_tile_counter(at_offset<unsigned>(workspace, counter), stream);
+    if (pass.schedule().tiles > what.ctas) params.tile_counter = counters.zeroed(workspace, stream);
     pass.run(workspace, stream,
              [&](const TileSchedule& schedule, const Pattern& pattern, const ForwardOutput& out) {
                params.schedule = schedule;
@@ -116,6 +117,14 @@ bool suits_fp8_cores(const Problem& problem, const Card& card) {
   return fills_card && queries > kWarpgroupRows && queries * problem.group() > int64_t{4} * kWarpgroupRows;
 }
 
+// Tiles of one length run in whole waves.
+double estimate_time(const Problem& problem, const Card& card, const ForwardConfig& config) {
+  const double waves =
+      static_cast<double>(count_query_tiles(problem, {config.warpgroups, kWarpgroupRows})) / card.sms;
+  const bool even = !problem.causal && !is_packed(problem);
+  return config.tile_time * (even ? std::ceil(waves) : std::max(waves, 1.0));
+}
+
 }  // namespace
 
 std::optional<Plan> plan_forward(const Problem& problem, const Card& card) {
@@ -124,8 +133,10 @@ std::optional<Plan> plan_forward(const Problem& problem, const Card& card) {
     return plain &&
            (problem.variant.empty() ? suits_fp8_cores(problem, card) : kernel.name == problem.variant);
   };
-  const Kernel* kernel = tightest_kernel<ForwardConfig>(problem, card, usable);
-  return kernel != nullptr ? plan_on_fp8_cores(problem, card, *kernel) : plan_served(problem, card);
+  const std::vector<const Kernel*> kernels = tightest_kernels<ForwardConfig>(problem, card, usable);
+  if (kernels.empty()) return plan_served(problem, card);
+  const auto time = [&](const Kernel* kernel) { return estimate_time(problem, card, kernel->config); };
+  return plan_on_fp8_cores(problem, card, **std::ranges::min_element(kernels, {}, time));
 }
 
 }  // namespace attnbench::kernels::fp8

@@ -1,7 +1,7 @@
 // Keeps a warp's O accurate over any number of keys, although FP8 tensor cores accumulate in 14 bits.
 //
-// Every so often the leading 8 bits of O move to shared memory, as bf16, and only the exact rest stays in the
-// accumulator. That takes half the room of a second sum in fp32: just the tile through which O leaves.
+// Every so often the leading bits of O move to shared memory, as pairs of bf16, and only the exact rest stays
+// in the accumulator. That takes half the room of a second sum in fp32: just the tile through which O leaves.
 #pragma once
 
 #include "common/softmax.cuh"
@@ -47,7 +47,7 @@ class LongSum {
       for (int pair = 0; pair < 4; ++pair) {
         float* two = &o[i + 2 * pair];
         pairs.element[pair] = round_pair<__nv_bfloat16>(two[0], two[1]);
-        const float2 rounded = widen_pair<__nv_bfloat16>(pairs.element[pair]);
+        const float2 rounded = leading_of(pairs.element[pair]);
         two[0] -= rounded.x;
         two[1] -= rounded.y;
       }
@@ -79,6 +79,11 @@ class LongSum {
   }
 
  private:
+  // The first one's bits stay below the second's, which spares a mask. The rest makes up for them.
+  static __device__ __forceinline__ float2 leading_of(uint32_t pair) {
+    return {__uint_as_float(pair << 16), __uint_as_float(pair)};
+  }
+
   __device__ __forceinline__ void rescaling(const OnlineSoftmax& softmax, float scale_log2,
                                             float (&factor)[2]) const {
 #pragma unroll
@@ -94,7 +99,7 @@ class LongSum {
       const Vector<uint32_t> pairs = leading_[i / 8 * kWarpThreads];
 #pragma unroll
       for (int pair = 0; pair < 4; ++pair) {
-        const float2 two = widen_pair<__nv_bfloat16>(pairs.element[pair]);
+        const float2 two = leading_of(pairs.element[pair]);
         o[i + 2 * pair] = fmaf(two.x, factor[pair % 2], o[i + 2 * pair]);
         o[i + 2 * pair + 1] = fmaf(two.y, factor[pair % 2], o[i + 2 * pair + 1]);
       }

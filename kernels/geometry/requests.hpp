@@ -15,9 +15,19 @@ struct Request {
 
 // Whatever the offsets and lengths hold, a request stays within its tensors and its row of the page table.
 struct Requests {
-  const int32_t* query_starts;  // null unless packed
-  const int32_t* key_starts;    // null unless packed and contiguous
-  KeyBounds bounds;             // otherwise; by request
+  // The ends of a range for each request, of which either may be null.
+  struct Offsets {
+    const int32_t* begins;
+    const int32_t* ends;
+
+    [[nodiscard]] ATTNBENCH_HOST_DEVICE Range read(int index, int most) const {
+      return {begins != nullptr ? begins[index] : 0, ends != nullptr ? ends[index] : most};
+    }
+  };
+
+  Offsets query_offsets;
+  Offsets key_offsets;
+  bool keys_are_packed;  // so that every batch entry has the same offsets, as its queries do
   int count;
   Divisor an_entry;  // requests in each batch entry
   int most_tokens;
@@ -30,12 +40,13 @@ struct Requests {
 
   [[nodiscard]] ATTNBENCH_HOST_DEVICE Request operator[](int index) const {
     const int own = an_entry.remainder(index);
-    const Range tokens =
-        query_starts != nullptr ? between(query_starts + own, most_tokens) : Range{0, most_tokens};
-    const Range keys =
-        key_starts != nullptr ? between(key_starts + own, most_keys) : bounds.of_entry(index, most_keys);
+    // All four are read before any is used.
+    const Range given_tokens = query_offsets.read(own, most_tokens);
+    const Range given_keys = key_offsets.read(keys_are_packed ? own : index, most_keys);
+    const Range tokens = cut(given_tokens, most_tokens);
+    const Range keys = cut(given_keys, most_keys);
     // Bounds leave a top-left diagonal where it is.
-    const int first_diagonal = key_starts != nullptr ? keys.begin : 0;
+    const int first_diagonal = keys_are_packed ? keys.begin : 0;
     return {an_entry.quotient(index), top_left ? first_diagonal - tokens.begin : keys.end - tokens.end,
             tokens, keys};
   }
@@ -45,8 +56,7 @@ struct Requests {
     const int diagonal = clamped(token, request.tokens.begin, request.tokens.end - 1) + request.diagonal;
     const Range keys = request.keys;
     Range seen{diagonal - reach + 1, diagonal + (causal ? 1 : reach)};
-    const Range own = chunk_of(diagonal, keys.begin, chunk);
-    seen = chunked ? seen.within(own) : seen;
+    if (__builtin_expect(chunked, 0)) seen = seen.within(chunk_of(diagonal, keys.begin, chunk));
     return {clamped(seen.begin, keys.begin, keys.end), clamped(seen.end, keys.begin, keys.end)};
   }
 
@@ -59,9 +69,9 @@ struct Requests {
   }
 
  private:
-  static ATTNBENCH_HOST_DEVICE Range between(const int32_t* offsets, int most) {
-    const int begin = clamped(offsets[0], 0, most);
-    return {begin, clamped(offsets[1], begin, most)};
+  static ATTNBENCH_HOST_DEVICE Range cut(Range given, int most) {
+    const int begin = clamped(given.begin, 0, most);
+    return {begin, clamped(given.end, begin, most)};
   }
 };
 
@@ -73,9 +83,14 @@ constexpr Requests requests_of(const Problem& problem) {
   const int32_t* key_starts =
       problem.kv_sequence_starts != nullptr ? problem.kv_sequence_starts : problem.sequence_starts;
   const int64_t most_keys = paged ? problem.page_table.width * problem.page_size : problem.seq_kv;
-  return {.query_starts = problem.sequence_starts,
-          .key_starts = paged ? nullptr : key_starts,
-          .bounds = {problem.kv_starts, paged ? problem.page_table.lengths : problem.kv_lengths},
+  const auto packed = [](const int32_t* starts) {
+    return Requests::Offsets{starts, starts != nullptr ? starts + 1 : nullptr};
+  };
+  const bool keys_are_packed = !paged && key_starts != nullptr;
+  const Requests::Offsets bounds{problem.kv_starts, paged ? problem.page_table.lengths : problem.kv_lengths};
+  return {.query_offsets = packed(problem.sequence_starts),
+          .key_offsets = keys_are_packed ? packed(key_starts) : bounds,
+          .keys_are_packed = keys_are_packed,
           .count = static_cast<int>(problem.batch * an_entry),
           .an_entry = Divisor(static_cast<int>(an_entry)),
           .most_tokens = static_cast<int>(problem.seq),
@@ -100,8 +115,11 @@ struct PageLookup {
   int pages;
 
   [[nodiscard]] ATTNBENCH_HOST_DEVICE CacheSlot slot(int request, int batch, int key) const {
-    if (table == nullptr) return {batch, key};
-    return {table[request * stride + page_size.quotient(key)], page_size.remainder(key)};
+    return {table == nullptr ? batch : table[request * stride + page_size.quotient(key)], token_of(key)};
+  }
+
+  [[nodiscard]] ATTNBENCH_HOST_DEVICE int token_of(int key) const {
+    return table == nullptr ? key : page_size.remainder(key);
   }
 
   // A page that does not exist reads as zeros.

@@ -2,7 +2,7 @@
 //
 // O alone fills half of an SM's registers, so the warpgroups share out the steps instead of the rows:
 //
-//   Warpgroup 0     draws tiles, and loads and finishes blocks: sm90/cache_loader.cuh.
+//   Warpgroup 0     draws tiles, and loads and finishes blocks: sm90/serving_producer.cuh.
 //   Warpgroup 1     holds most of Q in registers, writes P to shared memory, and arrives at "weighed".
 //   Warpgroups 2, 3 each add P V to half of O's columns, and release the block and its P.
 //
@@ -36,7 +36,7 @@ struct DecodeShared {
   static_assert(kProducerRegisters + kScorerRegisters + 2 * kAdderRegisters <= 65536 / kWarpgroupThreads);
   static constexpr int kHeldColumns = 384;  // of Q, in the scorer's registers
 
-  using Queue = sm90::TileQueue<1, kStages, RequestTile>;
+  using Queue = sm90::ServingQueue<1, kStages>;
   using KTile = sm90::CacheTile<kBlockKeys, kHeadDim, kQuantised, kCtas == 2>;
   using PTile = sm90::SharedTile<kWarpgroupRows, kBlockKeys>;
   using ByRows = float2[kWarpgroupRows / 2];  // as four neighbouring threads hold them
@@ -52,6 +52,7 @@ struct DecodeShared {
   uint64_t scoring[kStages];        // each scoring warp arrives at these two
   uint64_t weighed[kStages];
   uint64_t tile_ending;
+  serving::SharedSchedule<sm90::kSchedulingWarps> schedule;
 
   // Of the tile's rows, which are one group.
   static __device__ __forceinline__ int first_row() { return blockIdx.x % kCtas * kWarpgroupRows; }
@@ -67,12 +68,11 @@ class Scorer {
     for (sm90::TileReader tiles(shared_.queue, 0); tiles.blocks() > 0; tiles.next()) {
       load_q(tiles.tile());
       softmax_ = {};
-      bet_ = {};
 #pragma unroll 1
       for (int block = 0; block < tiles.blocks(); ++block, at_.advance()) {
         score();
         weigh(tiles.tile(), block, tiles.unmasked(block));
-        if (block == tiles.blocks() - 1) finish(tiles.tile());
+        if (__builtin_expect(block == tiles.blocks() - 1, 0)) finish(tiles.tile());
         ptx::fence_async_shared();
         __syncwarp();
         ptx::mbarrier_arrive_if(ptx::shared_address(&shared_.weighed[at_.stage()]), thread_.lane == 0);
@@ -149,8 +149,8 @@ class Scorer {
   __device__ __forceinline__ void weigh(const RequestTile& tile, int block, bool unmasked) {
     const ScoreScale scale =
         Shared::kQuantised ? params_.out.scale.times(tile.score_scale) : params_.out.scale;
-    if (scale.capped()) cap_scores<T>(scores_, scale);
-    if (!unmasked) {
+    if (__builtin_expect(scale.capped(), 0)) cap_scores<T>(scores_, scale);
+    if (__builtin_expect(!unmasked, 0)) {
 #pragma unroll
       for (int half = 0; half < 2; ++half) {
         hide_scores(scores_, half,
@@ -161,34 +161,28 @@ class Scorer {
     }
     Weigher weigher = softmax_.weigher(scale.log2);
     float correction[2] = {1.F, 1.F};
-    float block_sum[2];
-    // The weights leave the scores intact, so a lost bet only makes them again.
-#pragma unroll 1
-    for (bool betting = bet_.on();; betting = false) {
-      if (!betting) bet_.observe(correction, softmax_.raise<T>(scores_, weigher, correction));
-      write_weights(weigher, block_sum);
-      if (!betting || __all_sync(kAllLanes, softmax_.holds(block_sum))) break;
-      bet_.lose();
-    }
-    softmax_.accept(block_sum);
+    // A bet would keep the scores, and leave no registers for one exponential to start under another.
+    if (__builtin_expect(!softmax_.covers<T>(scores_, scale.log2), 0))
+      softmax_.raise<T>(scores_, weigher, correction);
+    write_weights(weigher);
     if (thread_.lane % 4 == 0)
       shared_.correction[at_.stage()][thread_.quad()] = {correction[0], correction[1]};
   }
 
-  __device__ __forceinline__ void write_weights(const Weigher& weigher, float (&block_sum)[2]) {
-    block_sum[0] = block_sum[1] = 0.F;
+  __device__ __forceinline__ void write_weights(const Weigher& weigher) {
+    const int lane = ptx::fresh_lane() & (kWarpThreads - 1);  // known bits shorten the addresses
+#pragma unroll
+    for (int i = 0; i < kBlockKeys / 2; ++i) scores_[i] = weigher(scores_[i], i);
 #pragma unroll
     for (int step = 0; step < kBlockKeys / 16; ++step) {
       uint32_t pairs[4];
 #pragma unroll
       for (int pair = 0; pair < 4; ++pair) {
         const int i = 8 * step + 2 * pair;
-        const float low = weigher(scores_[i], i);
-        const float high = weigher(scores_[i + 1], i + 1);
-        block_sum[fragment_half(i)] += low + high;
-        pairs[pair] = round_pair<T>(low, high);
+        softmax_.sum[fragment_half(i)] += scores_[i] + scores_[i + 1];
+        pairs[pair] = round_pair<T>(scores_[i], scores_[i + 1]);
       }
-      ptx::store_matrices(shared_.p[at_.stage()].piece(kWarpRows * thread_.warp, step, thread_.lane), pairs);
+      ptx::store_matrices(shared_.p[at_.stage()].piece(kWarpRows * thread_.warp, step, lane), pairs);
     }
   }
 
@@ -204,7 +198,6 @@ class Scorer {
   const ConsumerThread thread_;
   sm90::Cursor<Shared::kStages> at_;
   OnlineSoftmax softmax_;
-  Bet bet_;
   uint32_t q_[kHeldParts][kOtherColumns / 4];
   float scores_[kBlockKeys / 2];
 };
@@ -295,8 +288,8 @@ __device__ __forceinline__ void finish_blocks(const ServingParams& params, Share
     const int blocks = uniform(tile.blocks);
 #pragma unroll 1
     for (int block = 0; block < blocks; ++block, at.advance()) {
-      shared.k[at.stage()].template finish<T, Shared::kFinishingWarps>(tile, block, true, shared.k_ring, at,
-                                                                       warp, lane);
+      shared.k[at.stage()].template finish<T>(tile, block, true, shared.k_ring, at,
+                                              {warp, Shared::kFinishingWarps}, lane);
       // A pair has half as many keys in flight as two lone CTAs.
       if (Shared::kCtas == 2 && warp == 0)
         Shared::KTile::prefetch(params, tile, block + Shared::kStages, lane);
@@ -306,7 +299,9 @@ __device__ __forceinline__ void finish_blocks(const ServingParams& params, Share
 
 template <typename Shared>
 __device__ __forceinline__ void set_up(const ServingParams& params, Shared& shared, int warp, int lane) {
-  if (warp == 0) {
+  if (warp == 4) {
+    sm90::prefetch_tables(params, lane);
+  } else if (warp == 0) {
     shared.queue.init(lane);
   } else if (warp == 1 && lane == 0) {
     shared.k_ring.init(params.box_keys == 0, Shared::kFinishingWarps, 8 * Shared::kCtas);
@@ -318,12 +313,8 @@ __device__ __forceinline__ void set_up(const ServingParams& params, Shared& shar
     if (params.box_keys != 0) ptx::prefetch_map(params.kv_map[sm90::kK]);
   }
   ptx::fence_mbarrier_init();
-  if constexpr (Shared::kCtas == 2) {
-    __syncwarp();
-    ptx::cluster_sync();
-  } else {
-    __syncthreads();
-  }
+  __syncthreads();
+  if constexpr (Shared::kCtas == 2) ptx::cluster_sync();
 }
 
 template <typename T, typename Variant>
@@ -334,6 +325,7 @@ __global__ void __launch_bounds__(DecodeShared<Variant>::kThreads, 1)
   const int warp = uniform(threadIdx.x / kWarpThreads);
   const int lane = threadIdx.x % kWarpThreads;
   set_up(params, shared, warp, lane);
+  if (warp >= 4) sm90::start_tiles<1, Shared::kCtas>(params, shared, warp - 4);
 
   if (warp < 4) {
     ptx::shrink_registers<Shared::kProducerRegisters>();

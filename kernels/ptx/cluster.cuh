@@ -12,8 +12,9 @@ __device__ __forceinline__ uint32_t in_cta(uint32_t address, int rank) {
   return mapped;
 }
 
+// It orders no writes but those before a fence_mbarrier_init.
 __device__ __forceinline__ void cluster_sync() {
-  asm volatile("barrier.cluster.arrive.aligned; barrier.cluster.wait.aligned;" ::: "memory");
+  asm volatile("barrier.cluster.arrive.relaxed.aligned; barrier.cluster.wait.aligned;" ::: "memory");
 }
 
 // The addresses from here on come from in_cta.

@@ -4,15 +4,21 @@
 // Costs count the blocks of keys that a tile streams.
 #pragma once
 
+#include <cmath>
+
 #include "serving/tiles.hpp"
+
+#ifdef __CUDACC__
+#include "ptx/warp.cuh"
+#endif
 
 namespace attnbench::kernels::serving {
 
-// Some tiles, before they are split.
+// Some tiles, before they are split. A sum that wraps only spoils the balance.
 struct Load {
-  float tiles;
-  float blocks;
-  float longest;
+  unsigned tiles;
+  unsigned blocks;
+  unsigned longest;
 
   [[nodiscard]] ATTNBENCH_HOST_DEVICE Load operator+(const Load& other) const {
     return {tiles + other.tiles, blocks + other.blocks, larger(longest, other.longest)};
@@ -23,25 +29,25 @@ struct Loads {
   Load arithmetic;
   Load memory;
 
-  [[nodiscard]] ATTNBENCH_HOST_DEVICE Loads operator+(const Loads& other) const {
-    return {arithmetic + other.arithmetic, memory + other.memory};
+  ATTNBENCH_HOST_DEVICE void add(Bound bound, const Load& load) {
+    arithmetic = arithmetic + (bound == kByArithmetic ? load : Load{});
+    memory = memory + (bound == kByMemory ? load : Load{});
   }
 };
 
-// From a request's first, middle and last tile.
-ATTNBENCH_HOST_DEVICE Loads measure(const Tiler& tiler, const Request& request) {
+// From a request's last, first and middle tile.
+ATTNBENCH_HOST_DEVICE Load measure(const Tiler& tiler, const Request& request, unsigned block_keys) {
   const int ranks = tiler.tiles_a_pack(request);
-  if (ranks == 0) return {};
-  const auto blocks = [&](int rank) {
-    const auto keys = static_cast<float>(tiler.keys_of_rank(request, rank).size());
-    return larger(keys / static_cast<float>(tiler.shape.block_keys), 1.F);
-  };
-  const auto tiles = static_cast<float>(ranks) * static_cast<float>(tiler.packs.value());
-  const float last = blocks(0);
-  if (tiler.bound(request) == kByMemory) return {{}, {tiles, tiles * last, last}};
-  const float middle = blocks(ranks / 2);
-  const float first = blocks(ranks - 1);
-  return {{tiles, tiles * (first + 2 * middle + last) / 4, larger(larger(first, middle), last)}, {}};
+  Load load{static_cast<unsigned>(tiler.tiles(request, 1)), 0, 0};
+  ATTNBENCH_NO_UNROLL
+  for (int sample = 0; sample < smaller(ranks, 3); ++sample) {
+    const int rank = sample == 1 ? ranks - 1 : sample * ranks / 4;
+    const unsigned keys = tiler.keys_of_tile(request, tiler.first_token_of_rank(request, rank)).size();
+    const unsigned blocks = larger(ceil_div(keys, block_keys), 1U);
+    load.blocks = sample == 0 ? load.tiles * blocks : (load.blocks + load.tiles * blocks) / 2;
+    load.longest = larger(load.longest, blocks);
+  }
+  return load;
 }
 
 // What the host knows of the kernel and the card.
@@ -54,6 +60,15 @@ struct Costs {
   float split;        // writing a whole tile of rows in fp32, and reading it again
   float least_split;  // of a few rows; a shorter one saves less than its merge costs
 };
+
+// Every call waits for these estimates, which need no exact division.
+ATTNBENCH_HOST_DEVICE_INLINE float inverse(float value) {
+#ifdef __CUDA_ARCH__
+  return ptx::reciprocal(value);
+#else
+  return 1 / value;
+#endif
+}
 
 // How many times the split tiles of an even batch may fill the card.
 inline constexpr int kMostSplitWaves = 3;
@@ -68,87 +83,87 @@ inline constexpr int kSlotWaves = 4;
 // CTAs draw tiles in the order of the queues, and a request is split by how much work is left behind it.
 class Balance {
  public:
-  ATTNBENCH_HOST_DEVICE Balance(const Costs& costs, const Loads& all) : costs_(costs) {
-    const float arithmetic = time_of(all.arithmetic);
-    const float memory = costs.memory_block * all.memory.blocks;
+  ATTNBENCH_HOST_DEVICE_INLINE Balance(const Costs& costs, const Loads& all)
+      : costs_(costs), a_cta_(inverse(costs.ctas)) {
+    const auto blocks = static_cast<float>(all.arithmetic.blocks);
+    const float arithmetic = blocks + costs.tile * static_cast<float>(all.arithmetic.tiles);
+    const float memory = costs.memory_block * static_cast<float>(all.memory.blocks);
+    arithmetic_block_ = arithmetic * inverse(larger(blocks, 1.F));
     const float both = larger(larger(memory, arithmetic + costs.saturating * memory), 1.F);
     // Arithmetic should end first, so that short streaming tiles fill the gaps that it leaves.
     constexpr float kHeadStart = 1.1F;
     arithmetic_ctas_ =
-        static_cast<int>(smaller(kHeadStart * arithmetic / both * costs.ctas + 0.99F, costs.ctas));
+        static_cast<int>(smaller(kHeadStart * arithmetic * inverse(both) * costs.ctas + 0.99F, costs.ctas));
     after_arithmetic_ = both - arithmetic;
     if (arithmetic == 0 || memory == 0)
       even_ = even_splits(all.arithmetic + all.memory, memory == 0 ? kByArithmetic : kByMemory);
-    cta_time_ = both / costs.ctas;
+    cta_time_ = both * a_cta_;
   }
 
-  [[nodiscard]] ATTNBENCH_HOST_DEVICE int arithmetic_ctas() const { return arithmetic_ctas_; }
+  [[nodiscard]] ATTNBENCH_HOST_DEVICE_INLINE int arithmetic_ctas() const { return arithmetic_ctas_; }
 
-  // `left` is the request's own load, and that of all which run after it. `fill` is the share of its tiles'
+  // `left` is the request's own blocks, and those that follow in its queue. `fill` is the share of its tiles'
   // rows that exist.
-  [[nodiscard]] ATTNBENCH_HOST_DEVICE int splits(const Loads& own, const Loads& left, float fill) const {
-    const bool streams = own.memory.tiles > 0;
+  [[nodiscard]] ATTNBENCH_HOST_DEVICE_INLINE int splits(Bound bound, float longest, float left,
+                                                        float fill) const {
     if (even_ != 0) return even_;
-    const float work = streams ? left.memory.blocks : time_of(left.arithmetic) + after_arithmetic_;
-    const float share = larger(kLeastFullShare * fill, kLeastShare);
-    const float shortest = streams ? larger(least(kByMemory), share * cta_time_ / costs_.memory_block)
-                                   : larger(least(kByArithmetic), share * cta_time_);
-    const float limit = larger(work / costs_.ctas, shortest);
+    const bool streams = bound == kByMemory;
+    const float work = streams ? left : left * arithmetic_block_ + after_arithmetic_;
+    const float share = larger(kLeastFullShare * fill, kLeastShare) * cta_time_;
+    const float shortest = larger(least(bound), streams ? share * inverse(costs_.memory_block) : share);
     constexpr float kSlack = 0.05F;
-    const float longest = streams ? own.memory.longest : own.arithmetic.longest;
-    return larger(static_cast<int>(longest / limit + 1 - kSlack), 1);
+    return larger(static_cast<int>(longest * inverse(larger(work * a_cta_, shortest)) + 1 - kSlack), 1);
   }
 
-  // RequestPlan::run, for a request that is not split.
-  [[nodiscard]] ATTNBENCH_HOST_DEVICE int run(const Loads& own, const Loads& left) const {
-    constexpr int kLongest = 8;  // in blocks
-    const float blocks = smaller(left.memory.blocks / costs_.ctas / 2, static_cast<float>(kLongest));
-    int heads = 1;
-    while (static_cast<float>(heads) < own.memory.tiles &&
-           2 * static_cast<float>(heads) * own.memory.longest <= blocks)
-      heads *= 2;
-    return heads;
+  // For a request that is not split. A draw takes at most half of a CTA's share of what is left.
+  [[nodiscard]] ATTNBENCH_HOST_DEVICE_INLINE int tickets_a_tile(float longest, float left) const {
+    constexpr float kLongestDraw = 8;
+    const float draw = smaller(left * a_cta_ / 2, kLongestDraw);
+    return kDrawTickets * longest <= draw ? 1 : kDrawTickets * longest <= 2 * draw ? 2 : kDrawTickets;
   }
 
  private:
-  [[nodiscard]] ATTNBENCH_HOST_DEVICE float time_of(const Load& load) const {
-    return load.blocks + costs_.tile * load.tiles;
-  }
-
-  [[nodiscard]] ATTNBENCH_HOST_DEVICE float least(Bound bound) const {
+  [[nodiscard]] ATTNBENCH_HOST_DEVICE_INLINE float least(Bound bound) const {
     return bound == kByMemory ? costs_.least_split : 2 * (costs_.tile + costs_.split);
   }
 
   // Tiles of one length run in waves, and the best number of splits fills the last. 0 for other loads.
-  [[nodiscard]] ATTNBENCH_HOST_DEVICE int even_splits(const Load& load, Bound bound) const {
+  [[nodiscard]] ATTNBENCH_HOST_DEVICE_INLINE int even_splits(const Load& load, Bound bound) const {
     constexpr float kEven = 1.15F;
-    if (load.tiles == 0 || load.longest * load.tiles > kEven * load.blocks) return 0;
+    constexpr float kRounding = 1e-4F;
+    const auto tiles = static_cast<float>(load.tiles);
+    const auto longest = static_cast<float>(load.longest);
+    if (load.tiles == 0 || longest * tiles > kEven * static_cast<float>(load.blocks)) return 0;
     // A streaming tile has few rows, and loads its keys under the end of the one before.
     const float overhead = bound == kByMemory ? 0.2F : 1.F;
-    const auto time = [&](int splits) {
-      const float waves = load.tiles * static_cast<float>(splits) / costs_.ctas;
-      const auto whole = static_cast<float>(static_cast<int>(waves));
-      const float last = waves == whole       ? 0
-                         : bound == kByMemory ? larger(waves - whole, costs_.saturating)
-                                              : 1;
-      return (whole + last) * (load.longest / static_cast<float>(splits) +
-                               overhead * (costs_.tile + (splits > 1 ? costs_.split : 0)));
+    const auto time = [&](float splits) {
+      const float waves = tiles * splits * a_cta_;
+      const float whole = std::floor(waves + kRounding);
+      const float last = waves < whole + kRounding ? 0
+                         : bound == kByMemory      ? larger(waves - whole, costs_.saturating)
+                                                   : 1;
+      return (whole + last) *
+             (longest * inverse(splits) + overhead * (costs_.tile + (splits > 1 ? costs_.split : 0)));
     };
-    int best = 1;
+    const float filling = costs_.ctas * inverse(tiles);
+    const float most = longest * inverse(least(bound));
+    float best = 1;
     float best_time = time(1);
     ATTNBENCH_UNROLL
     for (int waves = 1; waves <= kMostSplitWaves; ++waves) {
-      const float fitting = static_cast<float>(waves) * costs_.ctas / load.tiles + 0.001F;
-      const int splits = larger(static_cast<int>(smaller(fitting, load.longest / least(bound))), 1);
+      const float splits =
+          larger(std::floor(smaller(static_cast<float>(waves) * filling, most) + kRounding), 1.F);
       if (time(splits) >= 0.98F * best_time) continue;
       best = splits;
       best_time = time(splits);
     }
-    return best;
+    return static_cast<int>(best);
   }
 
   Costs costs_;
+  float a_cta_;  // its share of the card
   int arithmetic_ctas_ = 0;
+  float arithmetic_block_ = 0;  // its time, with its share of a tile's
   float after_arithmetic_ = 0;  // the CTAs' time that streaming takes, or leaves idle
   int even_ = 0;
   float cta_time_ = 0;

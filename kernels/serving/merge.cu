@@ -19,13 +19,14 @@ template <typename T>
 __device__ __forceinline__ void merge_row(const Params& params, int split_row, Range columns, int lane) {
   const Schedule& schedule = params.schedule;
   const Tiler& tiler = schedule.tiler;
-  const Place place = find_place(schedule.split_row_ends, tiler.requests.count, split_row, lane);
-  const Request request = tiler.requests[place.request];
-  const RequestPlan plan = plan_of(schedule, place.request);
-  const int row = place.before_end;
+  const Span span = find_span(schedule.split_row_ends, tiler.requests.count, split_row, lane);
+  const int index = schedule.request_at(span.position);
+  const Request request = tiler.requests[index];
+  const RequestPlan plan = plan_of(schedule, span.position);
+  const int row = split_row - span.items.begin;
   const int head = row % tiler.heads;
   const ForwardOutput out =
-      with_score_scale(params.out, schedule.score_scale(place.request, head / tiler.heads_a_kv_head));
+      with_score_scale(params.out, schedule.score_scale(index, head / tiler.heads_a_kv_head));
   const RowId at{request.batch, head, request.tokens.begin + row / tiler.heads};
   const int first_slot = plan.first_slot + row * plan.splits;
   const int end = min(columns.end, out.value_dim);
@@ -36,8 +37,13 @@ __device__ __forceinline__ void merge_row(const Params& params, int split_row, R
     return;
   }
 #pragma unroll 1
-  for (int column = columns.begin + lane * kColumns; column < end; column += kWarpColumns)
-    merge_splits_of_row<T, 16, kColumns>(out, at, first_slot, plan.splits, column);
+  for (int column = columns.begin + lane * kColumns; column < end; column += kWarpColumns) {
+    if (plan.splits <= 4) {
+      merge_splits_of_row<T, 4, kColumns>(out, at, first_slot, plan.splits, column);
+    } else {
+      merge_splits_of_row<T, 16, kColumns>(out, at, first_slot, plan.splits, column);
+    }
+  }
 }
 
 template <typename T>
@@ -55,8 +61,7 @@ __device__ __forceinline__ void clear_spare_tokens(const Params& params, int war
   }
 }
 
-// The schedule is whole before this starts, since the kernel in between waits for it before it lets this one
-// go.
+// The schedule is whole before this starts.
 template <typename T>
 __global__ void __launch_bounds__(kThreads) merge_kernel(const __grid_constant__ Params params) {
   const int warps = gridDim.x * (kThreads / kWarpThreads);
@@ -64,7 +69,7 @@ __global__ void __launch_bounds__(kThreads) merge_kernel(const __grid_constant__
   const int warp = uniform((blockIdx.x * kThreads + threadIdx.x) / kWarpThreads);
   const int lane = threadIdx.x % kWarpThreads;
   // Warps share a wide row only if they would otherwise idle.
-  const int rows = __ldcg(&params.schedule.queues->split_rows);
+  const int rows = __ldcg(params.schedule.split_row_ends + params.schedule.tiler.requests.count - 1);
   const int parts = clamped(warps / max(rows, 1), 1, ceil_div(params.out.value_dim, kWarpColumns));
   const int part_columns = round_up(ceil_div(params.out.value_dim, parts), kWarpColumns);
 #pragma unroll 1

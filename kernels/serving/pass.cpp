@@ -10,6 +10,8 @@ namespace {
 // A split of fewer keys saves less than its merge costs.
 constexpr int kLeastSplitKeys = 256;
 
+constexpr int64_t kMostRows = 1 << 28;  // so that an int counts their tickets
+
 int count_slots(const Problem& problem, const KernelShape& kernel, const Tiler& tiler) {
   const int64_t most_splits = ceil_div(tiler.requests.most_keys, kLeastSplitKeys);
   if (most_splits == 1) return 0;
@@ -48,11 +50,15 @@ Pass::Pass(const Problem& problem, const Card& card, const KernelShape& kernel, 
       tiler_(make_tiler(problem, kernel.groups, kernel.group_rows, kernel.block_keys, kernel.key_alignment,
                         kernel.ctas)),
       slots_(count_slots(problem, kernel, tiler_)),
-      queues_(layout.add<Queues>(1)),
+      counters_(layout),
       plans_(layout.add<RequestPlan>(tiler_.requests.count)),
       ends_(layout.add<int>(int64_t{kBounds + 1} * tiler_.requests.count)),
       split_o_(layout.add<float>(slots_ * problem.value_dim())),
-      split_state_(layout.add<float>(int64_t{2} * slots_)) {}
+      split_state_(layout.add<float>(int64_t{2} * slots_)) {
+  static_assert(kBounds <= kTileCounters);
+  if (problem.query_rows() > kMostRows)
+    throw Unsupported("a serving batch's queries times heads are above 2^28");
+}
 
 std::string Pass::describe() const {
   return describe_spread(
@@ -64,9 +70,12 @@ void Pass::run(std::byte* workspace, cudaStream_t stream,
   int* ends = at_offset<int>(workspace, ends_);
   const int64_t count = tiler_.requests.count;
   const Params params{.schedule = {.tiler = tiler_,
-                                   .queues = at_offset<Queues>(workspace, queues_),
+                                   .costs = estimate_costs(problem_, kernel_),
+                                   .ctas = kernel_.ctas,
+                                   .slots = slots_,
+                                   .counters = counters_.zeroed(workspace, stream),
                                    .plans = at_offset<RequestPlan>(workspace, plans_),
-                                   .tile_ends = {ends, ends + count},
+                                   .ticket_ends = {ends, ends + count},
                                    .split_row_ends = ends + kBounds * count,
                                    .q_scale = problem_.q_scale,
                                    .k_scale = problem_.k_scale,
@@ -77,7 +86,6 @@ void Pass::run(std::byte* workspace, cudaStream_t stream,
                              {problem_.v.tensor, static_cast<int>(problem_.value_dim())}},
                       .out = forward_output(problem_, at_offset<float>(workspace, split_o_),
                                             at_offset<float>(workspace, split_state_), 0)};
-  make_schedule({params.schedule, estimate_costs(problem_, kernel_), kernel_.ctas, slots_}, stream);
   launch_kernel(params);
   constexpr int kMergeCtasAnSm = 2;
   merge(params, problem_.dtype, kMergeCtasAnSm * card_.sms, card_.capability >= 90, stream);

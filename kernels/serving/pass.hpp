@@ -1,8 +1,9 @@
-// A serving batch as every family runs it: its schedule, the kernel, then the merge of its splits.
+// A serving batch as every family runs it: the kernel, then the merge of its splits.
 #pragma once
 
 #include "plan/card.hpp"
 #include "plan/plan.hpp"
+#include "plan/tile_counters.hpp"
 #include "serving/schedule.hpp"
 
 namespace attnbench::kernels::serving {
@@ -19,7 +20,6 @@ struct KernelShape {
 
 class Pass {
  public:
-  // On Hopper each kernel starts under the one before it.
   Pass(const Problem& problem, const Card& card, const KernelShape& kernel, WorkspaceLayout& layout);
 
   [[nodiscard]] const TileShape& shape() const { return tiler_.shape; }
@@ -27,7 +27,7 @@ class Pass {
   // Such as "/pack4"; empty if heads are not packed.
   [[nodiscard]] std::string describe() const;
 
-  // The kernel must wait_for_prerequisite before it draws, and may only then launch_dependents.
+  // On Hopper the merge starts under the kernel, once that has called release_schedule.
   void run(std::byte* workspace, cudaStream_t stream,
            const std::function<void(const Params&)>& launch_kernel) const;
 
@@ -37,14 +37,13 @@ class Pass {
   KernelShape kernel_;
   Tiler tiler_;
   int slots_;
-  size_t queues_;
+  TileCounters counters_;
   size_t plans_;
   size_t ends_;
   size_t split_o_;
   size_t split_state_;
 };
 
-void make_schedule(const ScheduleParams& params, cudaStream_t stream);
 void merge(const Params& params, Dtype output, int ctas, bool early, cudaStream_t stream);
 
 }  // namespace attnbench::kernels::serving

@@ -56,12 +56,19 @@ __device__ __forceinline__ void store_rows(const Params& params, const RequestTi
     return params.schedule.tiler.row(tile, group, first_row + fragment_row(lane, half));
   };
   const TileRow rows[2] = {row(0), row(1)};
-  if (!__any_sync(kAllLanes, rows[0].exists || rows[1].exists)) return;
-  scale_rows(o, {finish_row(params, tile, rows[0], softmax, 0, lane),
-                 finish_row(params, tile, rows[1], softmax, 1, lane)});
-  if (sizeof...(StoreWhole) > 0 && tile.plan.splits <= 1) return (store_whole(), ...);
+  if (sizeof...(StoreWhole) > 0 && tile.plan.splits <= 1) {
+    if (!__any_sync(kAllLanes, rows[0].exists || rows[1].exists)) return;
+    scale_rows(o, {finish_row(params, tile, rows[0], softmax, 0, lane),
+                   finish_row(params, tile, rows[1], softmax, 1, lane)});
+    return (store_whole(), ...);
+  }
 #pragma unroll
-  for (int half = 0; half < 2; ++half) store_row<T, kInterleaved>(params, tile, rows[half], o, 0, half, lane);
+  for (int half = 0; half < 2; ++half) {
+    if (!__any_sync(kAllLanes, rows[half].exists)) continue;
+    const float factor = finish_row(params, tile, rows[half], softmax, half, lane);
+    scale_rows(o, {half == 0 ? factor : 1.F, half == 0 ? 1.F : factor});
+    store_row<T, kInterleaved>(params, tile, rows[half], o, 0, half, lane);
+  }
 }
 
 }  // namespace attnbench::kernels::serving

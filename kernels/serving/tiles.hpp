@@ -10,27 +10,36 @@ namespace attnbench::kernels::serving {
 // What a request's time goes to. Each kind has a queue of tiles, so that both run at once.
 enum Bound { kByArithmetic, kByMemory, kBounds };
 
-struct RequestPlan {
+// A queue is a row of tickets, of which a CTA draws this many at once. It gets the tiles that start there.
+inline constexpr int kDrawTickets = 4;
+
+struct alignas(16) RequestPlan {
   int splits;      // of each of its tiles' keys
   int first_slot;  // of its rows' splits, in ForwardOutput::split_o
-  // A power of two. Short tiles would end before the next is drawn, so one draw gives this many KV heads in
-  // turn.
-  int run = 1;
+  // 1, 2 or 4. Short tiles would end before the next is drawn, so they take fewer.
+  int tickets_a_tile;
+
+  // Both count within the request; -1 if none starts there.
+  [[nodiscard]] ATTNBENCH_HOST_DEVICE int tile_started_by(int ticket) const {
+    return (ticket & (tickets_a_tile - 1)) == 0 ? ticket >> (tickets_a_tile / 2) : -1;
+  }
 };
 
 struct RequestTile : Tile {
-  Request request;
   RequestPlan plan;
-  int index;       // of the request
-  bool read_once;  // no other tile streams these keys
+  Request request;
+  int index;        // of the request
+  bool read_once;   // no other tile streams these keys
+  bool alone;       // only one group has rows
+  bool leads_draw;  // it is the first of its draw
   float score_scale;
   float value_scale;
 };
 
 struct TileShape {
   int groups;
-  int group_tokens;  // a group's rows, over the heads in a pack
-  Divisor pack;      // row r of a group is token r / pack of head r % pack
+  Divisor group_tokens;  // a group's rows, over the heads in a pack
+  Divisor pack;          // row r of a group is token r / pack of head r % pack
   int block_keys;
   int column_mask;  // rounds a tile's first key down
 };
@@ -43,7 +52,10 @@ struct Tiler {
   Divisor packs_a_kv_head;  // the last may not be full
   Divisor packs;
   Divisor tile_tokens;
+  float token_share;  // of a tile
   int section_tiles;  // about how many tiles should run from the longest to the shortest
+
+  [[nodiscard]] ATTNBENCH_HOST_DEVICE int group_tokens() const { return shape.group_tokens.value(); }
 
   [[nodiscard]] ATTNBENCH_HOST_DEVICE int tiles_a_pack(const Request& request) const {
     return tile_tokens.quotient(request.tokens.size() + tile_tokens.value() - 1);
@@ -51,7 +63,7 @@ struct Tiler {
 
   // The share of its tiles' rows that exist, roughly.
   [[nodiscard]] ATTNBENCH_HOST_DEVICE float fill(const Request& request) const {
-    return smaller(static_cast<float>(request.tokens.size()) / static_cast<float>(tile_tokens.value()), 1.F);
+    return smaller(static_cast<float>(request.tokens.size()) * token_share, 1.F);
   }
 
   // One tile reads its keys faster than memory brings them; two that share them do not.
@@ -62,59 +74,52 @@ struct Tiler {
   // Rank 0 is the last tile, which under a causal mask is the longest. The ragged one comes first.
   [[nodiscard]] ATTNBENCH_HOST_DEVICE int first_token_of_rank(const Request& request, int rank) const {
     if (request.tokens.size() <= tile_tokens.value()) return request.tokens.begin;
-    const int end = request.tokens.begin + round_up(request.tokens.size(), shape.group_tokens);
+    const int end = request.tokens.begin +
+                    shape.group_tokens.quotient(request.tokens.size() + group_tokens() - 1) * group_tokens();
     return end - (rank + 1) * tile_tokens.value();
   }
 
-  [[nodiscard]] ATTNBENCH_HOST_DEVICE Range keys_of_rank(const Request& request, int rank) const {
-    const Range tokens = Range{0, tile_tokens.value()}.shifted(first_token_of_rank(request, rank));
-    const Range seen = requests.seen_by_any(request, tokens);
+  [[nodiscard]] ATTNBENCH_HOST_DEVICE Range keys_of_tile(const Request& request, int first_token) const {
+    const Range seen = requests.seen_by_any(request, Range{0, tile_tokens.value()}.shifted(first_token));
     return seen.empty() ? Range{0, 0} : Range{seen.begin & shape.column_mask, seen.end};
   }
 
-  [[nodiscard]] ATTNBENCH_HOST_DEVICE int draws(const Request& request, RequestPlan plan) const {
-    return tiles_a_pack(request) * ceil_div(packs.value(), plan.run) * plan.splits;
+  [[nodiscard]] ATTNBENCH_HOST_DEVICE int tiles(const Request& request, int splits) const {
+    return tiles_a_pack(request) * packs.value() * splits;
   }
 
-  // The tile of the request's draw number `place`. A kernel gives shape.block_keys as a constant: its first
-  // draw waits for its code to come from memory, and a division is long.
-  [[nodiscard]] ATTNBENCH_HOST_DEVICE RequestTile tile(int index, RequestPlan plan, int place,
-                                                       int block_keys) const {
-    RequestTile result{};
-    result.request = requests[index];
-    result.plan = plan;
-    result.index = index;
-    result.read_once = bound(result.request) == kByMemory;
-    result.batch = result.request.batch;
-
-    const auto [pack, split, rank] = __builtin_expect(result.read_once, 1)
-                                         ? in_order(place * plan.run)
-                                         : in_sections(tiles_a_pack(result.request), plan.splits, place);
+  // A kernel gives shape.block_keys as a constant: its first tile waits for this, and a division is long.
+  [[nodiscard]] ATTNBENCH_HOST_DEVICE Tile tile(const Request& request, int splits, int place,
+                                                int block_keys) const {
+    const auto [pack, split, rank] =
+        bound(request) == kByMemory ? in_order(place) : in_sections(tiles_a_pack(request), splits, place);
+    Tile result{};
+    result.batch = request.batch;
     result.split = split;
     result.kv_head = packs_a_kv_head.quotient(pack);
     result.head = result.kv_head * heads_a_kv_head + packs_a_kv_head.remainder(pack) * shape.pack.value();
-    result.first_token = first_token_of_rank(result.request, rank);
-    result.take_split(keys_of_rank(result.request, rank), block_keys, plan.splits,
-                      [&](int blocks) { return blocks / plan.splits; });
+    result.first_token = first_token_of_rank(request, rank);
+    result.take_split(keys_of_tile(request, result.first_token), block_keys, splits,
+                      [&](int blocks) { return splits == 1 ? blocks : quotient(blocks, splits); });
     return result;
   }
 
-  [[nodiscard]] ATTNBENCH_HOST_DEVICE bool run_goes_on(const RequestTile& tile) const {
-    return ((tile.kv_head + 1) & (tile.plan.run - 1)) != 0 && tile.kv_head + 1 < packs.value();
+  [[nodiscard]] ATTNBENCH_HOST_DEVICE bool has_one_group(const Request& request, const Tile& of) const {
+    return Range{0, tile_tokens.value()}.shifted(of.first_token).within(request.tokens).size() <=
+           group_tokens();
   }
 
-  // Only a request with one tile for each KV head has runs, so nothing else changes.
-  ATTNBENCH_HOST_DEVICE void go_on(RequestTile& tile) const {
-    ++tile.kv_head;
-    tile.head += heads_a_kv_head;
+  // Gives the rows of a request that fits one group to another than the first.
+  ATTNBENCH_HOST_DEVICE void hand_to(RequestTile& tile, int group) const {
+    if (tile.request.tokens.size() <= group_tokens()) tile.first_token -= group * group_tokens();
   }
 
   [[nodiscard]] ATTNBENCH_HOST_DEVICE int first_token(const Tile& of, int group) const {
-    return of.first_token + group * shape.group_tokens;
+    return of.first_token + group * group_tokens();
   }
 
   [[nodiscard]] ATTNBENCH_HOST_DEVICE Range tokens(const RequestTile& of, int group) const {
-    return Range{0, shape.group_tokens}.shifted(first_token(of, group)).within(of.request.tokens);
+    return Range{0, group_tokens()}.shifted(first_token(of, group)).within(of.request.tokens);
   }
 
   [[nodiscard]] ATTNBENCH_HOST_DEVICE Share share(const RequestTile& of, int group, int block_keys) const {
@@ -130,7 +135,7 @@ struct Tiler {
     const int head = of.head + shape.pack.remainder(index);
     const int last_head = (of.kv_head + 1) * heads_a_kv_head - 1;
     return {smaller(head, last_head), token,
-            step < shape.group_tokens && head <= last_head && of.request.tokens.holds(token)};
+            step < group_tokens() && head <= last_head && of.request.tokens.holds(token)};
   }
 
   // What a row sees of the block that starts at `first_key`, counted from there.
@@ -152,6 +157,11 @@ struct Tiler {
     int rank;
   };
 
+  // Without signs it takes fewer instructions, for which a CTA's first tile waits.
+  static ATTNBENCH_HOST_DEVICE int quotient(int number, int divisor) {
+    return static_cast<int>(static_cast<unsigned>(number) / static_cast<unsigned>(divisor));
+  }
+
   // The pack varies fastest, so that neighbouring heads read whole pages of memory together.
   [[nodiscard]] ATTNBENCH_HOST_DEVICE Position in_order(int place) const {
     return {packs.remainder(place), packs.quotient(place), 0};
@@ -161,13 +171,15 @@ struct Tiler {
   // first.
   [[nodiscard]] ATTNBENCH_HOST_DEVICE Position in_sections(int ranks, int splits, int place) const {
     const int a_pack = ranks * splits;
-    const int section = smaller(ceil_div(section_tiles, a_pack), packs.value());
-    const int odd = packs.value() % section;  // these run first
+    const int section = smaller(quotient(section_tiles + a_pack - 1, a_pack), packs.value());
+    const int odd = packs.value() - quotient(packs.value(), section) * section;  // these run first
     const bool in_odd = place < odd * a_pack;
-    const int first_pack = in_odd ? 0 : odd + (place / a_pack - odd) / section * section;
+    const int first_pack = in_odd ? 0 : odd + quotient(place - odd * a_pack, a_pack * section) * section;
     const int width = in_odd ? odd : section;
     const int in_section = place - first_pack * a_pack;
-    return {first_pack + in_section % width, in_section / width % splits, in_section / width / splits};
+    const int of_pack = quotient(in_section, width);
+    const int rank = splits == 1 ? of_pack : quotient(of_pack, splits);
+    return {first_pack + in_section - of_pack * width, of_pack - rank * splits, rank};
   }
 };
 
@@ -193,13 +205,15 @@ constexpr Tiler make_tiler(const Problem& problem, int groups, int group_rows, i
   const int pack = choose_pack(problem, groups, group_rows);
   const auto group = static_cast<int>(problem.group());
   const int packs_a_kv_head = ceil_div(group, pack);
+  const int tile_tokens = groups * (group_rows / pack);
   return {.requests = requests_of(problem),
-          .shape = {groups, group_rows / pack, Divisor(pack), block_keys, -key_alignment},
+          .shape = {groups, Divisor(group_rows / pack), Divisor(pack), block_keys, -key_alignment},
           .heads = static_cast<int>(problem.heads),
           .heads_a_kv_head = group,
           .packs_a_kv_head = Divisor(packs_a_kv_head),
           .packs = Divisor(static_cast<int>(problem.kv_heads) * packs_a_kv_head),
-          .tile_tokens = Divisor(groups * (group_rows / pack)),
+          .tile_tokens = Divisor(tile_tokens),
+          .token_share = 1 / static_cast<float>(tile_tokens),
           .section_tiles = 3 * ctas};
 }
 

@@ -1,5 +1,5 @@
 // The portable kernel for serving batches and paged caches. It has the forward kernel's step, but a CTA stays
-// on its SM, and draws tiles from the schedule that serving/schedule.cu makes.
+// on its SM, and draws tiles from the batch's schedule.
 #pragma once
 
 #include "serving/draw.cuh"
@@ -20,7 +20,9 @@ class Serving {
 
   struct Shared {
     ForwardTiles<G> tiles;
-    serving::RequestTile tile;
+    serving::RequestTile drawn[serving::kDrawTickets];
+    int drawn_tiles;
+    serving::SharedSchedule<kThreads / kWarpThreads> schedule;
   };
 
   static const void* entry() { return reinterpret_cast<const void*>(run_kernel<Serving, serving::Params>); }
@@ -29,78 +31,87 @@ class Serving {
 
   __device__ __forceinline__ void run() {
     const serving::Schedule& schedule = params_.schedule;
-    serving::Drawer drawer;
-    for (bool goes_on = false;;) {
-      if (goes_on) {
-        if (threadIdx.x == 0) serving::go_on(schedule, shared_.tile);
-      } else if (warp_ == 0) {
-        const serving::RequestTile drawn =
-            serving::tile_of(schedule, drawer.next(schedule, blockIdx.x, lane_), G::kWidth);
-        if (lane_ == 0) shared_.tile = drawn;
+    serving::make_schedule<G::kWidth>(schedule, shared_.schedule, blockIdx.x, threadIdx.x);
+    __syncthreads();
+    if (threadIdx.x == kThreads - 1) serving::release_schedule();
+    const serving::Queues& queues = shared_.schedule.queues;
+    serving::Drawer drawer(queues, blockIdx.x);
+    for (bool is_first = true;; is_first = false) {
+      if (warp_ == 0) {
+        serving::Draw draw{};
+        if (is_first) draw = serving::Drawer::first(queues, blockIdx.x, lane_);
+        if (draw.tiles == 0) draw = drawer.next(schedule, queues, lane_);
+        if (draw.turn >= 0 && lane_ % serving::kTicketLanes == 0)
+          draw.write<false>(schedule, G::kWidth, shared_.drawn[draw.turn]);
+        if (lane_ == 0) shared_.drawn_tiles = draw.tiles;
       }
       __syncthreads();
-      if (tile_.blocks == 0) return;
-      run_tile();
-      goes_on = tiler_.run_goes_on(tile_);
-      __syncthreads();
+      const int tiles = shared_.drawn_tiles;
+      if (tiles == 0) return;
+#pragma unroll 1
+      for (int turn = 0; turn < tiles; ++turn) {
+        run_tile(shared_.drawn[turn]);
+        __syncthreads();
+      }
     }
   }
 
  private:
-  __device__ __forceinline__ void run_tile() {
-    const Share share = tiler_.share(tile_, warp_, G::kWidth);
+  __device__ __forceinline__ void run_tile(const serving::RequestTile& tile) {
+    const Share share = tiler_.share(tile, warp_, G::kWidth);
     Rows rows;
-    load_q();
+    load_q(tile);
     const auto load = [&](int, int block, int stage) {
-      load_block(shared_.tiles.k[stage], params_.kv[0], block);
-      load_block(shared_.tiles.v[stage], params_.kv[1], block);
+      load_block(shared_.tiles.k[stage], params_.kv[0], tile, block);
+      load_block(shared_.tiles.v[stage], params_.kv[1], tile, block);
     };
     const auto prepare = [&](int stage, bool is_first) {
       shared_.tiles.template prepare<Math>(stage, is_first);
     };
-    stream_blocks<G>(tile_, 1, Pattern{}, load, prepare, [&](int, int block, int stage) {
+    stream_blocks<G>(tile, 1, Pattern{}, load, prepare, [&](int, int block, int stage) {
       if (!share.blocks.holds(block)) return;
       const auto mask_if_cut = [&](typename Rows::Scores& scores) {
-        if (!share.unmasked.holds(block)) mask(scores, block);
+        if (!share.unmasked.holds(block)) mask(scores, tile, block);
       };
       rows.step(shared_.tiles, stage, params_.out.scale, warp_, lane_, mask_if_cut, [](auto&) {});
     });
 #pragma unroll
-    for (int tile = 0; tile < G::kTiles; ++tile) {
-      rows.softmax[tile].finish();
-      serving::store_rows<T, Math::kInterleaves>(params_, tile_, warp_, kWarpRows * tile, rows.o[tile],
-                                                 rows.softmax[tile], lane_);
+    for (int part = 0; part < G::kTiles; ++part) {
+      rows.softmax[part].finish();
+      serving::store_rows<T, Math::kInterleaves>(params_, tile, warp_, kWarpRows * part, rows.o[part],
+                                                 rows.softmax[part], lane_);
     }
   }
 
-  __device__ __forceinline__ void load_q() {
+  __device__ __forceinline__ void load_q(const serving::RequestTile& tile) {
     shared_.tiles.q.template load<kThreads>(params_.kv[0].channels, [&](int index, bool& exists) {
-      const TileRow row = tiler_.row(tile_, index / G::kWarpTokens, index % G::kWarpTokens);
+      const TileRow row = tiler_.row(tile, index / G::kWarpTokens, index % G::kWarpTokens);
       exists = row.exists;
-      return ptx::opaque(row_of<T>(params_.q, tile_.batch, row.head, row.token) + G::Resident::own_column());
+      return ptx::opaque(row_of<T>(params_.q, tile.batch, row.head, row.token) + G::Resident::own_column());
     });
   }
 
   // Slots past the tile's last key are not read.
   __device__ __forceinline__ void load_block(typename G::Block& to, const serving::Cache& cache,
-                                             int block) const {
-    const int first_key = tile_.first_column(block, G::kWidth);
+                                             const serving::RequestTile& tile, int block) const {
+    const int first_key = tile.first_column(block, G::kWidth);
     to.template load<kThreads>(cache.channels, [&](int row, bool& exists) {
       const int key = first_key + row;
       const CacheSlot slot =
-          key < tile_.columns.end ? params_.pages.slot(tile_.index, tile_.batch, key) : CacheSlot{-1, 0};
+          key < tile.columns.end ? params_.pages.slot(tile.index, tile.batch, key) : CacheSlot{-1, 0};
       exists = params_.pages.holds(slot.page);
-      return ptx::opaque(row_of<T>(cache.tensor, slot.page, tile_.kv_head, slot.token) +
+      return ptx::opaque(row_of<T>(cache.tensor, slot.page, tile.kv_head, slot.token) +
                          G::Block::own_column());
     });
   }
 
-  __device__ __forceinline__ void mask(typename Rows::Scores& scores, int block) const {
+  __device__ __forceinline__ void mask(typename Rows::Scores& scores, const serving::RequestTile& tile,
+                                       int block) const {
 #pragma unroll
     for (int i = 0; i < 2 * G::kTiles; ++i) {
       const int row = kWarpRows * (i / 2) + fragment_row(lane_, i % 2);
-      hide_scores(scores[i / 2], i % 2,
-                  tiler_.visible(tile_, warp_, row, tile_.first_column(block, G::kWidth)), lane_);
+      hide_scores(scores[i / 2], i % 2, tiler_.visible(tile, warp_, row, tile.first_column(block, G::kWidth)),
+                  lane_);
     }
     __syncwarp();
   }
@@ -108,7 +119,6 @@ class Serving {
   const serving::Params& params_;
   const serving::Tiler& tiler_ = params_.schedule.tiler;
   Shared& shared_ = shared_memory<Shared>();
-  const serving::RequestTile& tile_ = shared_.tile;
   const int warp_ = uniform(threadIdx.x / kWarpThreads);
   const int lane_ = threadIdx.x % kWarpThreads;
 };

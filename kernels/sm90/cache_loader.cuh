@@ -14,8 +14,8 @@ template <int kStages>
 struct CacheRing : Ring<kStages> {
   uint64_t landed[kStages];
 
-  __device__ __forceinline__ void init(bool gathered, int finishing_warps, int consumer_warps) {
-    Ring<kStages>::init(finishing_warps, consumer_warps);
+  __device__ __forceinline__ void init(bool gathered, int finishing_arrivals, int consumer_warps) {
+    Ring<kStages>::init(finishing_arrivals, consumer_warps);
 #pragma unroll
     for (int stage = 0; stage < kStages; ++stage)
       ptx::mbarrier_init(ptx::shared_address(&landed[stage]), gathered ? kWarpThreads : 1);
@@ -24,6 +24,13 @@ struct CacheRing : Ring<kStages> {
   __device__ __forceinline__ uint32_t landed_barrier(Cursor<kStages> at) const {
     return ptx::shared_address(&landed[at.stage()]);
   }
+};
+
+// A warp among those that finish a block. Together they make as many arrivals as the ring expects.
+struct Finisher {
+  int warp;
+  int warps;
+  int arrivals = 1;
 };
 
 // A block of K or V. In e4m3, each 128 columns land in the first of the two slabs that they will fill.
@@ -42,38 +49,25 @@ struct CacheTile : SharedTile<kRows, kColumns> {
     return smaller(tile.columns.end - tile.first_column(block, kRows), kRows);
   }
 
-  // By a whole warp. The page table is read before the wait, which hides it. With kShallow, a tile that is
-  // bound by memory leaves a stage unused.
-  template <bool kShallow, int kStages>
-  __device__ __forceinline__ void load(const ServingParams& params, KeyTensor which,
-                                       const serving::RequestTile& tile, int block, CacheRing<kStages>& ring,
-                                       Cursor<kStages> at, int lane) {
-    if (!kPaired && params.box_keys == 0) return gather(params, which, tile, block, ring, at);
-    const int first = lane * params.box_keys;
-    const bool loads = first < keys_of(tile, block);
-    const CacheSlot own =
-        loads ? params.pages.slot(tile.index, tile.batch, tile.first_column(block, kRows) + first)
-              : CacheSlot{};
-    const int boxes = __popc(__ballot_sync(kAllLanes, loads));
-    const uint64_t policy = ptx::cache_policy(tile.read_once);
-    const uint32_t barrier = ring.landed_barrier(at);
-    const int kv_head = uniform(tile.kv_head);
-    ring.wait_empty(at);
-    if (kShallow && uniform(tile.read_once)) {
-      Cursor next = at;
-      next.advance();
-      ring.wait_empty(next);
-    }
-    if (ptx::elect_one())
-      ptx::mbarrier_arrive_expect(barrier, boxes * params.box_keys * kLandedSlabs *
-                                               landed_columns(kColumns, kElementBytes) * kElementBytes);
-#pragma unroll 1
-    for (int box = 0; box < boxes; ++box) {
-      const CacheSlot slot{__shfl_sync(kAllLanes, own.page, box), __shfl_sync(kAllLanes, own.token, box)};
-      if (ptx::elect_one())
-        load_box(params.kv_map[which], {0, kv_head, slot.token, slot.page}, box, params.box_keys, barrier,
-                 policy);
-      __syncwarp();
+  // By a whole warp: loads a tile's blocks into the ring's stages, and calls before(block) ahead of each.
+  // With kShallow, a long tile that is bound by memory leaves a stage unused.
+  template <bool kShallow, int kStages, typename Before>
+  static __device__ __forceinline__ void load(CacheTile (&stages)[kStages], const ServingParams& params,
+                                              KeyTensor which, const serving::RequestTile& tile,
+                                              CacheRing<kStages>& ring, Cursor<kStages>& at, Before before) {
+    if (kPaired || params.box_keys != 0) {
+      for_each_block<1>(params, tile, params.box_keys, [&](int block, Pages<1> pages) {
+        before(block);
+        stages[at.stage()].template load_boxes<kShallow>(params, which, tile, block, pages.of_round[0], ring,
+                                                         at);
+        at.advance();
+      });
+    } else {
+      for_each_block<kRounds>(params, tile, 1, [&](int block, Pages<kRounds> pages) {
+        before(block);
+        stages[at.stage()].gather(params, which, tile, block, pages, ring, at);
+        at.advance();
+      });
     }
   }
 
@@ -95,23 +89,92 @@ struct CacheTile : SharedTile<kRows, kColumns> {
     __syncwarp();
   }
 
-  // By each of kWarps whole warps.
-  template <typename T, int kWarps, int kStages>
+  // By a whole warp.
+  template <typename T, int kStages>
   __device__ __forceinline__ void finish(const Tile& tile, int block, bool is_value, CacheRing<kStages>& ring,
-                                         Cursor<kStages> at, int warp, int lane) {
+                                         Cursor<kStages> at, Finisher by, int lane) {
     const int keys = keys_of(tile, block);
     ptx::mbarrier_wait(ring.landed_barrier(at), at.parity());
     if constexpr (kQuantised) {
-      widen<T, kWarps>(keys, warp, kLandedSlabs > 1 ? ptx::fresh_lane() : lane);  // wide rows would spill
-    } else if (is_value) {                                                        // the mask cures K
-      clear_from<kWarps>(keys, warp, lane);
+      widen<T>(keys, by, kLandedSlabs > 1 ? ptx::fresh_lane() : lane);  // wide rows would spill
+    } else if (is_value) {                                              // the mask cures K
+      clear_from(keys, by, lane);
     }
     ptx::fence_async_shared();
     __syncwarp();
-    ptx::mbarrier_arrive_if(ring.full_barrier(at), lane == 0);
+    ptx::mbarrier_arrive_if(ring.full_barrier(at), static_cast<unsigned>(lane) < by.arrivals);
   }
 
  private:
+  static constexpr int kRounds = ceil_div(kRows, kWarpThreads);
+
+  // In each round the lanes take the next 32 rows, or boxes. -1 is past the tile's keys.
+  template <int kCount>
+  struct Pages {
+    int of_round[kCount];
+  };
+
+  // Reads the page table a block ahead, since that takes as long as starting a block's copies.
+  template <int kCount, typename Visit>
+  static __device__ __forceinline__ void for_each_block(const ServingParams& params,
+                                                        const serving::RequestTile& tile, int rows_a_lane,
+                                                        Visit visit) {
+    const auto read = [&](int block) {
+      const int lane = ptx::fresh_lane();
+      Pages<kCount> pages;
+#pragma unroll
+      for (int round = 0; round < kCount; ++round) {
+        const int row = (round * kWarpThreads + lane) * rows_a_lane;
+        const int key = tile.first_column(block, kRows) + row;
+        pages.of_round[round] =
+            row < keys_of(tile, block) ? params.pages.slot(tile.index, tile.batch, key).page : -1;
+      }
+      return pages;
+    };
+    const int blocks = uniform(tile.blocks);
+    Pages<kCount> next = read(0);
+    // A use before the loop. Otherwise each block's copies would wait for the read after theirs too.
+#pragma unroll
+    for (int round = 0; round < kCount; ++round) next.of_round[round] = max(next.of_round[round], -1);
+#pragma unroll 1
+    for (int block = 0; block < blocks; ++block) {
+      const Pages<kCount> pages = next;
+      next = read(block + 1);
+      visit(block, pages);
+    }
+  }
+
+  // Lane b gives the page of box b.
+  template <bool kShallow, int kStages>
+  __device__ __forceinline__ void load_boxes(const ServingParams& params, KeyTensor which,
+                                             const serving::RequestTile& tile, int block, int page,
+                                             CacheRing<kStages>& ring, Cursor<kStages> at) {
+    const int first = ptx::fresh_lane() * params.box_keys;
+    const bool loads = first < keys_of(tile, block);
+    const CacheSlot own{page, params.pages.token_of(tile.first_column(block, kRows) + first)};
+    const int boxes = __popc(__ballot_sync(kAllLanes, loads));
+    const uint64_t policy = ptx::cache_policy(tile.read_once);
+    const uint32_t barrier = ring.landed_barrier(at);
+    const int kv_head = uniform(tile.kv_head);
+    ring.wait_empty(at);
+    if (kShallow && uniform(tile.read_once && tile.blocks > 2)) {
+      Cursor next = at;
+      next.advance();
+      ring.wait_empty(next);
+    }
+    if (ptx::elect_one())
+      ptx::mbarrier_arrive_expect(barrier, boxes * params.box_keys * kLandedSlabs *
+                                               landed_columns(kColumns, kElementBytes) * kElementBytes);
+#pragma unroll 1
+    for (int box = 0; box < boxes; ++box) {
+      const CacheSlot slot{__shfl_sync(kAllLanes, own.page, box), __shfl_sync(kAllLanes, own.token, box)};
+      if (ptx::elect_one())
+        load_box(params.kv_map[which], {0, kv_head, slot.token, slot.page}, box, params.box_keys, barrier,
+                 policy);
+      __syncwarp();
+    }
+  }
+
   __device__ __forceinline__ void load_box(const CUtensorMap& map, ptx::Corner at, int box, int box_keys,
                                            uint32_t barrier, uint64_t policy) {
     const auto load_slab = [&](int slab) {
@@ -132,21 +195,14 @@ struct CacheTile : SharedTile<kRows, kColumns> {
   // Each lane finds the address of a row in every 32, and eight lanes copy 128 bytes of a row together.
   template <int kStages>
   __device__ __forceinline__ void gather(const ServingParams& params, KeyTensor which,
-                                         const serving::RequestTile& tile, int block,
+                                         const serving::RequestTile& tile, int block, Pages<kRounds> pages,
                                          CacheRing<kStages>& ring, Cursor<kStages> at) {
-    constexpr int kRounds = ceil_div(kRows, kWarpThreads);
     constexpr int kBatch =
         kLandedSlabs > 2 ? 2 : 4;  // of shuffles, whose latency would otherwise set the pace
     const int lane = ptx::fresh_lane();
     const serving::Cache& cache = params.kv[which];
-    const int keys = keys_of(tile, block);
     const int first_key = tile.first_column(block, kRows) + lane;
-    int page[kRounds];
-#pragma unroll
-    for (int round = 0; round < kRounds; ++round) {
-      const int row = round * kWarpThreads;
-      page[round] = row + lane < keys ? params.pages.slot(tile.index, tile.batch, first_key + row).page : -1;
-    }
+    int(&page)[kRounds] = pages.of_round;
     __syncwarp();
     ring.wait_empty(at);
     const int own_byte = lane % 8 * 16;
@@ -183,10 +239,9 @@ struct CacheTile : SharedTile<kRows, kColumns> {
     ptx::mbarrier_arrive_after_copies(ring.landed_barrier(at));
   }
 
-  template <int kWarps>
-  __device__ __forceinline__ void clear_from(int first_row, int warp, int lane) {
+  __device__ __forceinline__ void clear_from(int first_row, Finisher by, int lane) {
 #pragma unroll 1
-    for (int row = first_row + 4 * warp + lane / 8; row < kRows; row += 4 * kWarps) {
+    for (int row = first_row + 4 * by.warp + lane / 8; row < kRows; row += 4 * by.warps) {
 #pragma unroll
       for (int slab = 0; slab < slab_count(kColumns); ++slab)
         *reinterpret_cast<uint4*>(this->bytes + chunk_offset(kRows, row, 8 * slab + lane % 8)) = {};
@@ -195,8 +250,8 @@ struct CacheTile : SharedTile<kRows, kColumns> {
 
   // Eight lanes read a whole row of a landed slab before they overwrite it. Rows r and r + 4 share a half
   // warp, since the swizzle puts the same columns of those in different banks.
-  template <typename T, int kWarps>
-  __device__ __forceinline__ void widen(int keys, int warp, int lane) {
+  template <typename T>
+  __device__ __forceinline__ void widen(int keys, Finisher by, int lane) {
     constexpr int kStepRows = 16;
     constexpr int kSlabs = slab_count(kColumns);
     const int own_row = lane / 16 + lane / 8 % 2 * 4;
@@ -205,7 +260,7 @@ struct CacheTile : SharedTile<kRows, kColumns> {
     const uint32_t from = this->address() + chunk_offset(kRows, own_row, lane % 8 / 2) + lane % 2 * 8;
     const uint32_t to = this->address() + chunk_offset(kRows, own_row, lane % 8);
 #pragma unroll 1
-    for (unsigned step = warp; step < kRows / kStepRows * kLandedSlabs; step += kWarps) {
+    for (unsigned step = by.warp; step < kRows / kStepRows * kLandedSlabs; step += by.warps) {
       const int first = step / kLandedSlabs * kStepRows;
       const int slab = step % kLandedSlabs * 2;
       const int offset = slab * this->kSlabBytes + first * kSlabRowBytes;

@@ -60,6 +60,8 @@ double estimate_ns(const Problem& problem, const Card& card, const ForwardChoice
   constexpr double kTailTiles = 0.2;   // how long the card runs part full, when tiles are uneven
   constexpr double kSplitKeys = 384;   // writing a split in fp32 and reading it again
   constexpr double kMergeNs = 3000;
+  constexpr double kTanhNs = 2.1;  // what a softcap adds to a key
+  constexpr double kPolynomialNs = 1;
   const Tiling& tiling = choice.tiling;
   const ForwardConfig& config = choice.kernel->config;
   Tiling of_one = tiling;
@@ -69,9 +71,11 @@ double estimate_ns(const Problem& problem, const Card& card, const ForwardChoice
   const double busy_warpgroups = static_cast<double>(count_query_tiles(problem, of_one)) / tiles *
                                  estimate_keys(problem, of_one, config.block_keys).mean / streamed.mean;
   const bool split = tiling.splits > 1;
+  const double cap_ns = config.polynomial_cap ? kPolynomialNs : kTanhNs;
+  const double key_ns = config.key_ns + (problem.softcap != 0 ? cap_ns : 0);
   const auto tile_ns = [&](double keys) {
-    return config.key_ns * (keys / tiling.splits * std::lerp(busy_warpgroups, config.warpgroups, kIdleShare) +
-                            config.warpgroups * (config.tile_keys + (split ? kSplitKeys : 0)));
+    return key_ns * (keys / tiling.splits * std::lerp(busy_warpgroups, config.warpgroups, kIdleShare) +
+                     config.warpgroups * (config.tile_keys + (split ? kSplitKeys : 0)));
   };
   const double waves = tiles / (card.sms * config.ctas_per_sm);
   const double ns = streamed.even() && !is_packed(problem)

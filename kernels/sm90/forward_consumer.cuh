@@ -8,7 +8,7 @@
 // The pairing carries on across tiles: a tile's first Q K' goes with its predecessor's last P V.
 //
 // The serving kernel has these consumers too. What differs is overloaded on the kernel's parameters:
-// kernel_pattern, tile_scale, prepare_masks, mask_queries and store_output.
+// kernel_pattern, tile_scale, takes_turns, stand_by, prepare_masks, mask_queries and store_output.
 #pragma once
 
 #include "common/softmax.cuh"
@@ -49,14 +49,14 @@ class ForwardConsumer {
         trailing = {block, tiles_.blocks()};
         ended = &tiles_.tile();
         if (!trailing.empty()) break;
-        tiles_.next();
+        next_tile();
         if (!kOverlapsTiles || !tiles_.own().holds(0)) break;
         if constexpr (kOverlapsTiles) first_step<true>(ended);
       }
       last_step(ended);
       if (!trailing.empty()) {
         sit_out(trailing);
-        tiles_.next();
+        next_tile();
       }
     }
     if (Shared::kStagedColumns > 0) ptx::wait_stores_read();
@@ -242,12 +242,17 @@ class ForwardConsumer {
     store_output<T>(params_, shared_, *ended, thread_, o_, softmax_);
   }
 
+  __device__ __forceinline__ void next_tile() {
+    tiles_.next();
+    takes_turns_ = takes_turns(params_, tiles_.tile());
+  }
+
   // Lets blocks go by that only other warpgroups need.
   __device__ __forceinline__ void sit_out(Range blocks) {
 #pragma unroll 1
     for (int block = blocks.begin; block < blocks.end; block = after(block)) {
-      ping_pong_.wait_turn();
-      ping_pong_.pass_turn();
+      if (takes_turns_) ping_pong_.wait_turn();
+      if (takes_turns_) ping_pong_.pass_turn();
       shared_.k_ring.wait_full(k_at_);
       shared_.k_ring.release(k_at_, thread_.lane);
       shared_.v_ring.wait_full(v_at_);
@@ -256,16 +261,14 @@ class ForwardConsumer {
   }
 
   __device__ __forceinline__ void skip_tile() {
-    q_ring().wait_full(q_at_);
-    release_q(true);
-    sit_out({0, tiles_.blocks()});
-    tiles_.next();
+    if (!stand_by<T>(shared_, tiles_.tile(), thread_, q_at_, k_at_, v_at_)) sit_out({0, tiles_.blocks()});
+    next_tile();
   }
 
   template <bool kWithOutput>
   __device__ __forceinline__ void issue_products() {
     shared_.k_ring.wait_full(k_at_);
-    ping_pong_.wait_turn();
+    if (takes_turns_) ping_pong_.wait_turn();
     const OverColumns<kBlockKeys> k{shared_.k[0].address(), k_at_.stage() * Shared::KTile::kBytes};
     ptx::wgmma_fence();
     const OverColumns<kWarpgroupRows> q{shared_.q[thread_.warpgroup][0].address(),
@@ -273,7 +276,7 @@ class ForwardConsumer {
     multiply<T, kHeadDim>(scores_, q, k, false);
     ptx::wgmma_commit();
     if constexpr (kWithOutput) issue_output();
-    ping_pong_.pass_turn();
+    if (takes_turns_) ping_pong_.pass_turn();
   }
 
   __device__ __forceinline__ void issue_output() {
@@ -341,6 +344,7 @@ class ForwardConsumer {
   Cursor<Shared::kStages> k_at_;
   Cursor<Shared::kStages> v_at_;
 
+  bool takes_turns_ = takes_turns(params_, tiles_.tile());
   int following_ = 0;
 
   OnlineSoftmax softmax_;

@@ -61,6 +61,20 @@ __device__ __forceinline__ ScoreScale tile_scale(const ForwardParams& params, co
   return params.out.scale;
 }
 
+__device__ __forceinline__ bool takes_turns(const ForwardParams& /*params*/, const Tile& /*tile*/) {
+  return true;
+}
+
+// By a warpgroup without rows, which gets a Q all the same. Returns whether it has seen to the tile's blocks.
+template <typename T, typename Shared>
+__device__ __forceinline__ bool stand_by(Shared& shared, const Tile& /*tile*/, ConsumerThread thread,
+                                         Cursor<Shared::kQStages>& q_at, Cursor<Shared::kStages>& /*k_at*/,
+                                         Cursor<Shared::kStages>& /*v_at*/) {
+  shared.q_ring[thread.warpgroup].wait_full(q_at);
+  shared.q_ring[thread.warpgroup].release(q_at, thread.lane);
+  return false;
+}
+
 // As a tile starts, a warp copies its rows' ranges to shared memory. No mask then waits for L2, and they take
 // no registers meanwhile.
 template <typename Shared>

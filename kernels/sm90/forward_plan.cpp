@@ -3,6 +3,7 @@
 
 #include "geometry/swizzle.hpp"
 #include "plan/families.hpp"
+#include "plan/tile_counters.hpp"
 #include "plan/tiling.hpp"
 #include "sm90/forward_choice.hpp"
 #include "sm90/launch.hpp"
@@ -60,7 +61,7 @@ void map_tensors(const Problem& problem, const ForwardConfig& config, ForwardPar
 }
 
 void run(const Problem& problem, const Card& card, const Kernel& kernel, const ForwardPass& pass,
-         const BoundedKeysSpace& bounded, size_t spare_counter, std::byte* workspace, cudaStream_t stream) {
+         const BoundedKeysSpace& bounded, TileCounters counters, std::byte* workspace, cudaStream_t stream) {
   ForwardParams params{};
   params.schedule = pass.schedule();
   map_tensors(problem, kernel.config, params);
@@ -76,8 +77,7 @@ void run(const Problem& problem, const Card& card, const Kernel& kernel, const F
   const int most_ctas = card.sms * kernel.config.ctas_per_sm;
   const int ctas =
       kernel.config.decode ? ceil_div(tiles, ceil_div(tiles, most_ctas)) : std::min(tiles, most_ctas);
-  if (tiles > ctas)
-    params.tile_counter = zeroed_tile_counter(at_offset<unsigned>(workspace, spare_counter), stream);
+  if (tiles > ctas) params.tile_counter = counters.zeroed(workspace, stream);
   pass.run(workspace, stream,
            [&](const TileSchedule& schedule, const Pattern& pattern, const ForwardOutput& out) {
              params.schedule = schedule;
@@ -97,12 +97,12 @@ std::optional<Plan> plan_forward(const Problem& problem, const Card& card) {
   const Kernel* kernel = choice.kernel;
   if (kernel == nullptr) return std::nullopt;
   WorkspaceLayout layout;
-  const size_t counter = layout.add<unsigned>(1);
+  const TileCounters counters(layout);
   const BoundedKeysSpace bounded(problem, layout);
   const ForwardPass pass(problem, choice.tiling, true, layout);
   return Plan{full_name(*kernel) + describe_spread(choice.tiling), layout.bytes(),
               [=](std::byte* workspace, cudaStream_t stream) {
-                run(problem, card, *kernel, pass, bounded, counter, workspace, stream);
+                run(problem, card, *kernel, pass, bounded, counters, workspace, stream);
               }};
 }
 

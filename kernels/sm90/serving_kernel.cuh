@@ -1,9 +1,10 @@
 // The Hopper kernel for serving batches and paged or e4m3 caches. It has the forward kernel's consumers, and
-// takes its tiles from the schedule that serving/schedule.cu makes.
+// takes its tiles from the batch's schedule, which they work out first.
 //
-//   Warp 0      draws tiles, and publishes each in the queue.
+//   Warp 0      draws tiles after the first ones, and publishes each in the queue.
 //   Warps 1, 2  load K, and Q and V: cache_loader.cuh.
-//   Warp 3      finishes each block that has landed. Widening e4m3 takes the last warpgroup instead.
+//   Warp 3      finishes each block that has landed. Widening e4m3 takes the last warpgroup instead, and
+//               a consumer warpgroup that has no rows.
 #pragma once
 
 #include "plan/card.hpp"
@@ -37,9 +38,10 @@ struct ServingShared {
   template <typename T>
   using Value = std::conditional_t<kQuantised, __half, T>;
 
-  static constexpr int kFinishingWarps = kQuantised ? 4 : 1;
+  static constexpr int kFinishingArrivals = kQuantised ? 8 : 1;
+  static_assert(!kQuantised || kWarpgroups == 2);
   using Warps = Roles<kWarpgroups, true, 1, kQuantised ? 2 : 1>;
-  using Queue = TileQueue<kWarpgroups, kStages, serving::RequestTile>;
+  using Queue = ServingQueue<kWarpgroups, kStages>;
   using QTile = SharedTile<kWarpgroupRows, kHeadDim>;
   using KTile = CacheTile<kBlockKeys, kHeadDim, kQuantised>;
   using VTile = CacheTile<kBlockKeys, kValueDim, kQuantised>;
@@ -56,6 +58,7 @@ struct ServingShared {
   CacheRing<kStages> k_ring;           // released by every consumer warp
   CacheRing<kStages> v_ring;
   uint64_t tile_ending;
+  serving::SharedSchedule<kSchedulingWarps> schedule;
 };
 
 template <typename Shared>
@@ -130,18 +133,19 @@ __device__ __forceinline__ void store_output(const ServingParams& params, Shared
   __syncwarp();
 }
 
-// By a whole warp. A warpgroup without rows gets no Q, but its ring stays in step.
+// By a whole warp. A warpgroup without rows gets no Q, so each has its own cursor: `loaded` holds their
+// counts, a byte each.
 template <typename Shared>
 __device__ __forceinline__ void load_queries(const ServingParams& params, Shared& shared,
-                                             const serving::RequestTile& tile, Cursor<Shared::kQStages> at) {
+                                             const serving::RequestTile& tile, uint32_t& loaded) {
   const serving::Tiler& tiler = params.schedule.tiler;
-  const int bytes = tile_bytes(tiler.shape.group_tokens * tiler.shape.pack.value(), Shared::kHeadDim);
+  const int bytes = tile_bytes(tiler.group_tokens() * tiler.shape.pack.value(), Shared::kHeadDim);
   const auto corner = [&](int warpgroup) {
     return ptx::Corner{0, tile.head, tiler.first_token(tile, warpgroup), tile.batch};
   };
   const auto has_rows = [&](int warpgroup) { return uniform(tiler.tokens(tile, warpgroup).size()) > 0; };
-  if constexpr (Shared::kQStages == 1) {
-    // The buffer is busy until this tile's predecessor ends. Meanwhile, bring Q as far as L2.
+  if (Shared::kQStages == 1 && loaded != 0) {
+    // The buffer is busy until an earlier tile ends. Meanwhile, bring Q as far as L2.
 #pragma unroll 1
     for (int warpgroup = 0; warpgroup < Shared::kWarpgroups; ++warpgroup) {
       if (has_rows(warpgroup) && ptx::elect_one())
@@ -151,57 +155,91 @@ __device__ __forceinline__ void load_queries(const ServingParams& params, Shared
   }
 #pragma unroll 1
   for (int warpgroup = 0; warpgroup < Shared::kWarpgroups; ++warpgroup) {
-    const bool loads = has_rows(warpgroup);
+    if (!has_rows(warpgroup)) continue;
+    const Cursor<Shared::kQStages> at{loaded >> 8 * warpgroup};
+    loaded = (loaded + (1 << 8 * warpgroup)) & 0x7F7F7F;
     shared.q_ring[warpgroup].wait_empty(at);
     if (ptx::elect_one()) {
       const uint32_t barrier = shared.q_ring[warpgroup].full_barrier(at);
-      ptx::mbarrier_arrive_expect(barrier, loads ? bytes : 0);
-      if (loads)
-        shared.q[warpgroup][at.stage()].load(params.q_map, corner(warpgroup), barrier,
-                                             ptx::cache_policy(true));
+      ptx::mbarrier_arrive_expect(barrier, bytes);
+      shared.q[warpgroup][at.stage()].load(params.q_map, corner(warpgroup), barrier, ptx::cache_policy(true));
     }
     __syncwarp();
   }
 }
 
 template <typename Shared>
-__device__ __forceinline__ void load_queries_and_values(const ServingParams& params, Shared& shared,
-                                                        int lane) {
-  Cursor<Shared::kQStages> q_at;
+__device__ __forceinline__ void load_queries_and_values(const ServingParams& params, Shared& shared) {
+  uint32_t loaded_queries = 0;
   Cursor<Shared::kStages> at;
   for_each_tile(shared.queue, [&](const serving::RequestTile& tile) {
-    load_queries(params, shared, tile, q_at);
-    q_at.advance();
-    const int blocks = uniform(tile.blocks);
-#pragma unroll 1
-    for (int block = 0; block < blocks; ++block, at.advance())
-      shared.v[at.stage()].template load<Shared::kShallowValues>(params, kV, tile, block, shared.v_ring, at,
-                                                                 lane);
+    load_queries(params, shared, tile, loaded_queries);
+    Shared::VTile::template load<Shared::kShallowValues>(shared.v, params, kV, tile, shared.v_ring, at,
+                                                         [](int) {});
   });
 }
 
 template <typename T, typename Shared>
-__device__ __forceinline__ void finish_blocks(Shared& shared, int warp, int lane) {
+__device__ __forceinline__ void finish_block(Shared& shared, const Tile& tile, int block,
+                                             Cursor<Shared::kStages> at, Finisher by, int lane) {
   using Value = typename Shared::template Value<T>;
-  constexpr int kWarps = Shared::kFinishingWarps;
+  shared.k[at.stage()].template finish<T>(tile, block, false, shared.k_ring, at, by, lane);
+  shared.v[at.stage()].template finish<Value>(tile, block, true, shared.v_ring, at, by, lane);
+}
+
+// Short tiles gain more if the consumer warpgroups run at once.
+__device__ __forceinline__ bool is_widened_by_both(const serving::RequestTile& tile) {
+  return uniform(tile.alone && tile.blocks > 2);
+}
+
+template <typename T, typename Shared>
+__device__ __forceinline__ void finish_blocks(Shared& shared, int warp, int lane) {
   Cursor<Shared::kStages> at;
   for_each_tile(shared.queue, [&](const serving::RequestTile& tile) {
     const int blocks = uniform(tile.blocks);
+    Finisher by{warp, 1};
+    if (Shared::kQuantised) by = is_widened_by_both(tile) ? Finisher{warp, 8} : Finisher{warp, 4, 2};
 #pragma unroll 1
-    for (int block = 0; block < blocks; ++block, at.advance()) {
-      shared.k[at.stage()].template finish<T, kWarps>(tile, block, false, shared.k_ring, at, warp, lane);
-      shared.v[at.stage()].template finish<Value, kWarps>(tile, block, true, shared.v_ring, at, warp, lane);
-    }
+    for (int block = 0; block < blocks; ++block, at.advance())
+      finish_block<T>(shared, tile, block, at, by, lane);
   });
+}
+
+// Turns would only make a warpgroup without rows hold up the other.
+__device__ __forceinline__ bool takes_turns(const ServingParams& /*params*/,
+                                            const serving::RequestTile& tile) {
+  return !uniform(tile.alone);
+}
+
+// By a consumer warpgroup without rows. Returns whether it has seen to the tile's blocks.
+template <typename T, typename Shared>
+__device__ __forceinline__ bool stand_by(Shared& shared, const serving::RequestTile& tile,
+                                         ConsumerThread thread, Cursor<Shared::kQStages>& /*q_at*/,
+                                         Cursor<Shared::kStages>& k_at, Cursor<Shared::kStages>& v_at) {
+  if constexpr (Shared::kQuantised) {
+    if (!is_widened_by_both(tile)) return false;
+    const int blocks = uniform(tile.blocks);
+#pragma unroll 1
+    for (int block = 0; block < blocks; ++block) {
+      finish_block<T>(shared, tile, block, k_at, {4 + thread.warp, 8}, thread.lane);
+      // The next wait for a full stage could otherwise pass a lap early.
+      if (block == blocks - 1) shared.k_ring.wait_full(k_at);
+      shared.k_ring.release(k_at, thread.lane);
+      shared.v_ring.release(v_at, thread.lane);
+    }
+  }
+  return Shared::kQuantised;
 }
 
 template <typename Shared>
 __device__ __forceinline__ void set_up(const ServingParams& params, Shared& shared, int warp, int lane) {
-  if (warp == 0) {
+  if (warp == 4) {
+    prefetch_tables(params, lane);
+  } else if (warp == 0) {
     shared.queue.init(lane);
   } else if (warp == 1 && lane == 0) {
-    shared.k_ring.init(params.box_keys == 0, Shared::kFinishingWarps, 4 * Shared::kWarpgroups);
-    shared.v_ring.init(params.box_keys == 0, Shared::kFinishingWarps, 4 * Shared::kWarpgroups);
+    shared.k_ring.init(params.box_keys == 0, Shared::kFinishingArrivals, 4 * Shared::kWarpgroups);
+    shared.v_ring.init(params.box_keys == 0, Shared::kFinishingArrivals, 4 * Shared::kWarpgroups);
   } else if (warp == 2 && lane < Shared::kWarpgroups) {
     shared.q_ring[lane].init(1, 4);
   } else if (warp == 3 && lane == 0) {
@@ -223,6 +261,7 @@ __global__ void __launch_bounds__(ServingShared<Variant>::Warps::kThreads, 1)
   const int warp = uniform(threadIdx.x / kWarpThreads);
   const int lane = threadIdx.x % kWarpThreads;
   set_up(params, shared, warp, lane);
+  if (warp >= 4) start_tiles<Shared::kWarpgroups, 1>(params, shared, warp - 4);
 
   constexpr int kFirstWideningWarp = 4 * (Shared::kWarpgroups + 1);
   if (warp < 4) {
@@ -232,7 +271,7 @@ __global__ void __launch_bounds__(ServingShared<Variant>::Warps::kThreads, 1)
     } else if (warp == 1) {
       load_keys(params, shared, lane);
     } else if (warp == 2) {
-      load_queries_and_values(params, shared, lane);
+      load_queries_and_values(params, shared);
     } else if constexpr (!Shared::kQuantised) {
       finish_blocks<T>(shared, 0, lane);
     }

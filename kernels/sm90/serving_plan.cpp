@@ -37,7 +37,6 @@ Plan plan_with(const CompiledKernel<Config>& kernel, int warpgroups, int cluster
                             .values_are_keys = !kHasMaps},
                            layout);
   Launch what = launch_of(kernel, problem.dtype, clusters * cluster_ctas);
-  what.dependent = true;
   what.cluster_ctas = cluster_ctas;
   const auto launch_all = [=, config = kernel.config](std::byte* workspace, cudaStream_t stream) {
     ServingParams params{};
@@ -49,7 +48,7 @@ Plan plan_with(const CompiledKernel<Config>& kernel, int warpgroups, int cluster
     params.kv_map[kK] = map(problem.k, config.head_dim);
     if constexpr (kHasMaps) {
       params.kv_map[kV] = map(problem.v, config.value_dim);
-      params.q_map = tensor_map(problem.q, pass.shape().group_tokens, pass.shape().pack.value());
+      params.q_map = tensor_map(problem.q, pass.shape().group_tokens.value(), pass.shape().pack.value());
     }
     pass.run(workspace, stream, [&](const serving::Params& common) {
       static_cast<serving::Params&>(params) = common;

@@ -21,53 +21,90 @@ __device__ __forceinline__ void publish_to_peer(const Queue& queue, Cursor<Queue
   __syncwarp();
 }
 
-// Both by a whole warp.
-template <int kBlockKeys, typename Slot>
-__device__ __forceinline__ void fill_slot(const serving::Schedule& schedule, const serving::Draw& draw,
-                                          Slot& slot) {
-  const serving::RequestTile tile = serving::tile_of(schedule, draw, kBlockKeys);
+inline constexpr int kSchedulingWarps = 8;  // the ones after the producers
+
+// A draw can come as soon as the first tile of the one before is loaded.
+template <int kShares, int kStages>
+using ServingQueue = TileQueue<kShares, kStages, serving::RequestTile, 2 * serving::kDrawTickets - 1>;
+
+// By a whole warp: fills the queue from `at` on with a draw's tiles, or if it has none with the end of the
+// work.
+template <int kShares, int kCtas, typename Shared>
+__device__ __forceinline__ void publish(const serving::Schedule& schedule, const serving::Draw& draw,
+                                        typename Shared::Queue& queue, Cursor<Shared::Queue::kSlots> at) {
   const int lane = ptx::fresh_lane();
-  if (lane == 0) slot.tile = tile;
+  const int member = lane % serving::kTicketLanes;
+  const bool ends = draw.tiles == 0 && lane < serving::kTicketLanes;
+  const decltype(at) own{at.count + max(draw.turn, 0)};
+  auto& slot = queue.slot[own.stage()];
+  if (draw.turn >= 0 && member == 0) {
+    draw.write<Shared::kQuantised>(schedule, Shared::kBlockKeys, slot.tile);
+    // Warpgroups take turns, so that one starts a tile while the other ends the one before.
+    if (kShares > 1) schedule.tiler.hand_to(slot.tile, own.count % 2);
+  }
+  if (ends && member == 0) slot.tile.blocks = 0;
   __syncwarp();
-  if (lane < sizeof(slot.share) / sizeof(Share))
-    slot.share[lane] = schedule.tiler.share(slot.tile, lane, kBlockKeys);
+  if ((draw.turn >= 0 || ends) && member < kShares) {
+    slot.share[member] = ends ? Share{} : schedule.tiler.share(slot.tile, member, Shared::kBlockKeys);
+    ptx::mbarrier_arrive(ptx::shared_address(&queue.full[own.stage()]));
+  }
+  __syncwarp();
+  if constexpr (kCtas == 2) {
+#pragma unroll 1
+    for (int tile = 0; tile < max(draw.tiles, 1); ++tile, at.advance()) publish_to_peer(queue, at, lane);
+  }
 }
 
-template <typename Slot>
-__device__ __forceinline__ void fill_slot(const serving::Schedule& schedule, const Slot& before, Slot& slot) {
-  const int lane = ptx::fresh_lane();
-  if (lane < sizeof(Slot) / sizeof(uint4))
-    reinterpret_cast<uint4*>(&slot)[lane] = reinterpret_cast<const uint4*>(&before)[lane];
-  __syncwarp();
-  if (lane == 0) serving::go_on(schedule, slot.tile);
+inline constexpr int kStartedBarrier = 5;
+
+// By the warps after the producers, which count from 0: makes the schedule, and publishes the first draw. The
+// scheduler would take microseconds longer, since code that follows a jump comes from memory.
+template <int kShares, int kCtas, typename Shared>
+__device__ __forceinline__ void start_tiles(const ServingParams& params, Shared& shared, int warp) {
+  if (blockIdx.x % kCtas != 0) return;
+  const int cta = blockIdx.x / kCtas;
+  serving::make_schedule<Shared::kBlockKeys>(params.schedule, shared.schedule, cta,
+                                             threadIdx.x - kWarpgroupThreads);
+  if (warp != 0) return;
+  const serving::Draw draw = serving::Drawer::first(shared.schedule.queues, cta, threadIdx.x % kWarpThreads);
+  if (draw.tiles > 0) publish<kShares, kCtas, Shared>(params.schedule, draw, shared.queue, {});
+  ptx::named_arrive(kStartedBarrier, 2 * kWarpThreads);
 }
 
-// The scheduler warp, of which a pair of CTAs has one. It draws the next tile once K's loader has arrived at
-// `tile_ending`: late enough to balance the CTAs, and early enough to hide the draw.
+// The scheduler warp, of which a pair of CTAs has one. It draws once K's loader has arrived at `tile_ending`:
+// late enough to balance the CTAs, and early enough to hide the draw.
 template <int kShares, int kCtas, typename Shared>
 __device__ __forceinline__ void draw_tiles(const ServingParams& params, Shared& shared) {
-  constexpr int kSlots = Shared::Queue::kSlots;
-  const serving::Schedule& schedule = params.schedule;
-  ptx::wait_for_prerequisite();  // the schedule
-  ptx::launch_dependents();
-  if (blockIdx.x % kCtas != 0) return;
-  serving::Drawer drawer;
+  if (blockIdx.x % kCtas != 0) return ptx::launch_dependents();
+  ptx::named_sync(kStartedBarrier, 2 * kWarpThreads);
+  serving::release_schedule();
+  const serving::Queues& queues = shared.schedule.queues;
+  serving::Drawer drawer(queues, blockIdx.x / kCtas);
+  Cursor<Shared::Queue::kSlots> at;
+  at.count = serving::Drawer::first(queues, blockIdx.x / kCtas, ptx::fresh_lane()).tiles;
 #pragma unroll 1
-  for (Cursor<kSlots> at;; at.advance()) {
-    auto& slot = shared.queue.slot[at.stage()];
-    const auto& before = shared.queue.slot[(at.count - 1) % kSlots];
-    if (__builtin_expect(at.count > 0 && uniform(schedule.tiler.run_goes_on(before.tile)), 0)) {
-      fill_slot(schedule, before, slot);
-    } else {
-      fill_slot<Shared::kBlockKeys>(schedule, drawer.next(schedule, blockIdx.x / kCtas, ptx::fresh_lane()),
-                                    slot);
-    }
-    __syncwarp();
-    ptx::mbarrier_arrive_if(ptx::shared_address(&shared.queue.full[at.stage()]), ptx::fresh_lane() < kShares);
-    if constexpr (kCtas == 2) publish_to_peer(shared.queue, at, ptx::fresh_lane());
-    if (uniform(slot.tile.blocks) == 0) return;
-    ptx::mbarrier_wait(ptx::shared_address(&shared.tile_ending), at.count % 2);
+  for (uint32_t parity = at.count > 0 ? 0 : 1;; parity ^= 1) {  // 1 passes at once
+    ptx::mbarrier_wait(ptx::shared_address(&shared.tile_ending), parity);
+    const serving::Draw draw = drawer.next(params.schedule, queues, ptx::fresh_lane());
+    publish<kShares, kCtas, Shared>(params.schedule, draw, shared.queue, at);
+    if (draw.tiles == 0) return;
+    at.count += draw.tiles;
   }
+}
+
+// By one warp of each CTA: brings the lengths and the end of the page table to L2, which the schedule and
+// then the loaders would wait for.
+__device__ __forceinline__ void prefetch_tables(const serving::Params& params, int lane) {
+  constexpr int kLineEntries = 32;
+  const auto prefetch_end = [&](const int32_t* table, int64_t entries) {
+    const int64_t entry = entries - 1 - (lane * gridDim.x + blockIdx.x) * kLineEntries;
+    if (table != nullptr && entry >= 0) ptx::prefetch_line(table + entry);
+  };
+  const Requests& requests = params.schedule.tiler.requests;
+  prefetch_end(requests.query_offsets.ends, requests.an_entry.value());
+  prefetch_end(requests.key_offsets.ends,
+               requests.keys_are_packed ? requests.an_entry.value() : requests.count);
+  prefetch_end(params.pages.table, requests.count * params.pages.stride);
 }
 
 // Calls `visit` with each tile, in shared memory.
@@ -87,13 +124,10 @@ __device__ __forceinline__ Cursor<Shared::kStages> load_keys(const ServingParams
   constexpr int kEndingBlocks = 2;
   Cursor<Shared::kStages> at;
   for_each_tile(shared.queue, [&](const serving::RequestTile& tile) {
-    const int blocks = uniform(tile.blocks);
-#pragma unroll 1
-    for (int block = 0; block < blocks; ++block, at.advance()) {
-      ptx::mbarrier_arrive_if(ptx::shared_address(&shared.tile_ending),
-                              lane == 0 && block == larger(blocks - kEndingBlocks, 0));
-      shared.k[at.stage()].template load<false>(params, kK, tile, block, shared.k_ring, at, lane);
-    }
+    const int ending = lane == 0 && tile.leads_draw ? larger(tile.blocks - kEndingBlocks, 0) : -1;
+    Shared::KTile::template load<false>(shared.k, params, kK, tile, shared.k_ring, at, [&](int block) {
+      ptx::mbarrier_arrive_if(ptx::shared_address(&shared.tile_ending), block == ending);
+    });
   });
   return at;
 }

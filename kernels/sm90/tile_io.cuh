@@ -202,8 +202,8 @@ __device__ __forceinline__ void multiply_in_halves(float (&d)[kCount], A a, Over
 
 // ptxas moves a wgmma wait to the top of its basic block, above the work that was meant to overlap the
 // product. Polling a stage that this warp already holds ends the block, so `values` are computed first.
-template <int kCount, int kStages>
-__device__ __forceinline__ void keep_before_wait(float (&values)[kCount], const Ring<kStages>& ring,
+template <typename Value, int kCount, int kStages>
+__device__ __forceinline__ void keep_before_wait(Value (&values)[kCount], const Ring<kStages>& ring,
                                                  Cursor<kStages> held) {
   ptx::pin(values);
   ring.wait_full(held);

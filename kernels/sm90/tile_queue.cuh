@@ -9,14 +9,14 @@
 
 namespace attnbench::kernels::sm90 {
 
-// Slots have no "empty" barrier. The scheduler is at most a tile ahead of a ring of kStages that every
-// consumer releases, and every tile has a block, so it stays within kStages + 2 tiles of each reader; a
-// reader looks back one tile.
-template <int kShares, int kStages, typename QueuedTile = Tile>
+// Slots have no "empty" barrier. The scheduler is at most kAhead tiles ahead of a ring of kStages that every
+// consumer releases, and every tile has a block, so it stays within kStages + 1 + kAhead tiles of each
+// reader; a reader looks back one tile.
+template <int kShares, int kStages, typename QueuedTile = Tile, int kAhead = 1>
 struct TileQueue {
   using Tile = QueuedTile;
-  static constexpr int kSlots = kStages <= 4 ? 8 : 16;
-  static_assert(kSlots > kStages + 3);
+  static constexpr int kSlots = kStages + 2 + kAhead < 8 ? 8 : 16;
+  static_assert(kSlots > kStages + 2 + kAhead);
 
   struct Slot {
     Tile tile;

@@ -96,6 +96,7 @@ inline std::vector<KernelSweep> kernel_sweeps() {
       {.variants = {"192x112"}, .head_dims = {72, 80}},
       {.variants = {"128x128"}, .head_dims = {72, 80}, .causal = both},
       {.variants = {"192x64-options"}, .head_dims = {104, 128}, .softcap = 50},
+      {.variants = {"192x96-options", "192x128-options"}, .head_dims = {64}, .softcap = 50},
       {.variants = {"192x96"}, .head_dims = {96}},
       {.variants = {"decode", "extend"}, .head_dims = sizes},
       {.variants = {"decode-options", "extend-options"}, .head_dims = sizes, .softcap = 5, .sinks = true},
@@ -185,6 +186,7 @@ inline std::vector<ServingSweep> serving_sweeps() {
       {.head_dims = {576}, .v_head_dim = 512, .heads = 5, .kv_heads = 1, .mla = true},
       {.head_dims = {576}, .v_head_dim = 512, .heads = 5, .kv_heads = 1, .quantised_kv = true, .mla = true},
       {.variant = "fp8", .head_dims = sizes, .dtypes = fp8, .page_sizes = contiguous},
+      {.variant = "fp8-short", .head_dims = {128}, .dtypes = fp8, .page_sizes = contiguous},
       {.variant = "fp8", .head_dims = {192}, .dtypes = fp8, .v_head_dim = 128, .page_sizes = contiguous},
   };
 }

@@ -254,5 +254,17 @@ TEST_F(ServingSweep, ThousandsOfShortDecodes) {
   expect_right(kMla, std::span(requests).first(601));
 }
 
+// Both queues then outlast the first draws, and a draw's tiles belong to several requests.
+TEST_F(ServingSweep, HundredsOfShortPrefillsAmongDecodes) {
+  std::vector<Request> requests(700);
+  for (int32_t i = 0; i < std::ssize(requests); ++i) {
+    const int32_t queries = i % 3 == 0 ? 33 + i % 40 : i % 11;
+    requests[i] = {queries, queries + i * 37 % (i % 5 == 0 ? 700 : 90)};
+  }
+  expect_right(kPaged, requests);
+  expect_right(with(kPaged, &Attention::quantised_kv, true), requests);
+  expect_right(with(with(kPaged, &Attention::head_dim, 64), &Attention::page_size, 1), requests);
+}
+
 }  // namespace
 }  // namespace attnbench

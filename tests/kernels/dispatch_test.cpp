@@ -169,6 +169,10 @@ TEST_F(HopperDispatch, OnlyASoftcapOrSinksTakeTheKernelsForThem) {
   EXPECT_EQ(both_passes(), "192x64-options/d128 dqdkdv/d128");
   options.softcap = 50;
   EXPECT_EQ(both_passes(), "192x64-options/d128 dqdkdv-softcap/d128");
+  params.head_dim = 64;
+  EXPECT_EQ(plan(params, Pass::kFwd, kHopper).variant, "192x96-options/d64") << "which has the polynomial";
+  options.softcap = 0;
+  EXPECT_EQ(plan(params, Pass::kFwd, kHopper).variant, "192x128-options/d64");
 }
 
 TEST_F(HopperDispatch, APatternTakesTheLeanestKernelThatKnowsIt) {
@@ -404,6 +408,22 @@ TEST_F(HopperDispatch, Fp8DecodesWidenTheirCache) {
   EXPECT_THROW(plan(params, Pass::kFwd, kConsumer), Unsupported);
   params.seq = 1;
   EXPECT_EQ(plan(params, Pass::kFwd, kHopper).variant, "serving-e4m3/d128");
+}
+
+TEST_F(HopperDispatch, Fp8TakesShortTilesWhereTallOnesFitBadly) {
+  const auto variant = [](int64_t batch, int64_t seq) {
+    attnbench_params params = shape(batch, seq, 128);
+    params.dtype = ATTNBENCH_E4M3;
+    return plan(params, Pass::kFwd, kHopper).variant;
+  };
+  EXPECT_EQ(variant(64, 197), "fp8-short/d128");
+  EXPECT_EQ(variant(1, 1024), "fp8-short/d128");
+  EXPECT_EQ(variant(8, 2048), "fp8/d128");
+}
+
+TEST_F(HopperDispatch, AServingBatchHasAtMost2To28Rows) {
+  EXPECT_THAT([] { std::ignore = Served(1 << 20, (1 << 24) + 1, 8192, 64, 16).variant(); },
+              ThrowsMessage<Unsupported>(HasSubstr("2^28")));
 }
 
 TEST(Dispatch, PagesFitAConsumerCardAndHaveNoBackwardPass) {

@@ -68,13 +68,21 @@ void visit_row(const Tiler& tiler, const RequestTile& tile, int group, int index
   }
 }
 
-std::vector<RequestTile> tiles_of(const Tiler& tiler, int request, int splits) {
-  const bool has_runs = splits == 1 && tiler.bound(tiler.requests[request]) == kByMemory;
-  const RequestPlan plan{splits, 0, has_runs ? 1 << request % 3 : 1};
+std::vector<RequestTile> tiles_of(const Tiler& tiler, int index, int splits) {
+  const RequestPlan plan{splits, 0, 1 << index % 3};
+  const Request request = tiler.requests[index];
   std::vector<RequestTile> tiles;
-  for (int place = 0; place < tiler.draws(tiler.requests[request], plan); ++place) {
-    tiles.push_back(tiler.tile(request, plan, place, tiler.shape.block_keys));
-    while (tiler.run_goes_on(tiles.back())) tiler.go_on(tiles.emplace_back(tiles.back()));
+  for (int ticket = 0; ticket < tiler.tiles(request, splits) * plan.tickets_a_tile; ++ticket) {
+    const int place = plan.tile_started_by(ticket);
+    if (place < 0) continue;
+    RequestTile tile{tiler.tile(request, splits, place, tiler.shape.block_keys), plan, request, index};
+    tile.alone = tiler.has_one_group(request, tile);
+    tiler.hand_to(tile, place % tiler.shape.groups);
+    int busy_groups = 0;
+    for (int group = 0; group < tiler.shape.groups; ++group)
+      busy_groups += tiler.tokens(tile, group).empty() ? 0 : 1;
+    EXPECT_EQ(tile.alone, busy_groups == 1);
+    tiles.push_back(tile);
   }
   return tiles;
 }
@@ -144,6 +152,7 @@ constexpr Costs kHopper{
 
 struct Spread {
   std::vector<int> splits;
+  std::vector<int> tickets_a_tile;
   int arithmetic_ctas;
 };
 
@@ -151,14 +160,19 @@ Spread spread_of(const std::vector<Lengths>& requests) {
   const Batch batch({.heads = 32, .kv_heads = 8, .causal = true, .page_size = 16}, requests);
   const Tiler tiler = make_tiler(batch.problem, 2, 64, 128, 16, 132);
   Loads all{};
-  for (int i = 0; i < tiler.requests.count; ++i) all = all + measure(tiler, tiler.requests[i]);
+  for (int i = 0; i < tiler.requests.count; ++i)
+    all.add(tiler.bound(tiler.requests[i]), measure(tiler, tiler.requests[i], 128));
   const Balance balance(kHopper, all);
-  Spread spread{{}, balance.arithmetic_ctas()};
-  Loads left{};
+  Spread spread{.arithmetic_ctas = balance.arithmetic_ctas()};
+  std::array<float, kBounds> left{};
   for (int i = 0; i < tiler.requests.count; ++i) {
-    const Loads own = measure(tiler, tiler.requests[i]);
-    left = left + own;
-    spread.splits.push_back(balance.splits(own, left, tiler.fill(tiler.requests[i])));
+    const Request request = tiler.requests[i];
+    const Bound bound = tiler.bound(request);
+    const Load own = measure(tiler, request, 128);
+    const auto longest = static_cast<float>(own.longest);
+    left.at(bound) += static_cast<float>(own.blocks);
+    spread.splits.push_back(balance.splits(bound, longest, left.at(bound), tiler.fill(request)));
+    spread.tickets_a_tile.push_back(balance.tickets_a_tile(longest, left.at(bound)));
   }
   return spread;
 }
@@ -192,6 +206,15 @@ TEST(ServingBalance, TheSplitsFitTheirSlots) {
       slots += spread.splits[i] > 1 ? spread.splits[i] * requests[i].queries * 32 : 0;
     ASSERT_LE(slots, kSlotWaves * 132 * 128) << seed;
   }
+}
+
+TEST(ServingBalance, ShortTilesAreDrawnTogetherUntilTheQueueRunsOut) {
+  for (const Lengths lengths : {Lengths{1, 64}, Lengths{128, 128}}) {
+    const Spread spread = spread_of(std::vector(500, lengths));
+    EXPECT_EQ(spread.tickets_a_tile.back(), 1);
+    EXPECT_EQ(spread.tickets_a_tile.front(), kDrawTickets);
+  }
+  EXPECT_EQ(spread_of(std::vector<Lengths>(500, {1, 2048})).tickets_a_tile, std::vector(500, kDrawTickets));
 }
 
 TEST(ServingBalance, PrefillsThatFillTheCardStayWhole) {

@@ -65,6 +65,11 @@ class Wrapper:
 class BatchPrefillWithPagedKVCacheWrapper(Wrapper):
     lists = "qo_indptr kv_indptr indices last"
 
+    def compute(self, *arguments, out, **keywords):
+        o = super().compute(*arguments, **keywords)
+        assert out.shape == o.shape
+        return o
+
 
 class BatchDecodeWithPagedKVCacheWrapper(Wrapper):
     lists = "kv_indptr indices last"

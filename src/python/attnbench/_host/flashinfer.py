@@ -92,7 +92,7 @@ def _scaled_run(wrapper: Any, problem: Problem, backend: str) -> Callable[..., t
     """Hopper's FP8 kernel takes its scales by position. By keyword, V's costs a pass over the output."""
     scales = _scales(problem)
     if backend == "fa3":
-        return lambda *tensors: wrapper.run(*tensors, *scales.values())
+        return lambda *tensors, **more: wrapper.run(*tensors, *scales.values(), **more)
     return functools.partial(wrapper.run, **scales)
 
 
@@ -116,7 +116,9 @@ def _prefill(package: Any, problem: Problem, backend: str = "auto") -> Attention
         **_prefill_options(problem),
     )
     run = _scaled_run(wrapper, problem, backend)
-    return lambda q, k, v: run(q, (k, v))
+    # Left to allocate its output, this wrapper clears it first.
+    shape = sum(problem.query_counts), problem.heads, problem.value_dim
+    return lambda q, k, v: run(q, (k, v), out=q.new_empty(shape, dtype=problem.output_dtype))
 
 
 def _decode(package: Any, problem: Problem) -> Attention:

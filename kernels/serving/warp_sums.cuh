@@ -1,0 +1,83 @@
+// Sums over the threads of a few warps, which meet at a named barrier.
+#pragma once
+
+#include "common/element.cuh"
+#include "geometry/basics.hpp"
+#include "ptx/sync.cuh"
+
+namespace attnbench::kernels::serving {
+
+// Each call needs shared memory of its own, which is free again once the warps have made another.
+template <int kMostWarps>
+class WarpSums {
+ public:
+  template <int kCount>
+  using Space = unsigned[kCount][kMostWarps];
+
+  __device__ __forceinline__ WarpSums(int thread, int warps)
+      : warp_(thread / kWarpThreads), lane_(thread % kWarpThreads), warps_(warps) {}
+
+  __device__ __forceinline__ void meet() const { ptx::named_sync(kBarrier, warps_ * kWarpThreads); }
+
+  // Replaces each value by its sum, or by its maximum if it has a bit in kMaxima.
+  template <unsigned kMaxima, int kCount>
+  __device__ __forceinline__ void reduce(unsigned (&values)[kCount], Space<kCount>& space) const {
+    const auto reduce_lanes = [&] {
+#pragma unroll
+      for (int i = 0; i < kCount; ++i) {
+        values[i] = (kMaxima >> i & 1) != 0 ? __reduce_max_sync(kAllLanes, values[i])
+                                            : __reduce_add_sync(kAllLanes, values[i]);
+      }
+    };
+    reduce_lanes();
+    if (warps_ == 1) return;
+    exchange(values, space);
+    reduce_lanes();
+  }
+
+  // Replaces each value by `totals` plus the sum over the earlier threads, and adds all of them to `totals`.
+  template <int kCount>
+  __device__ __forceinline__ void scan(unsigned (&values)[kCount], unsigned (&totals)[kCount],
+                                       Space<kCount>& space) const {
+    unsigned sums[kCount];
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) sums[i] = values[i];
+#pragma unroll
+    for (int distance = 1; distance < kWarpThreads; distance *= 2) {
+#pragma unroll
+      for (int i = 0; i < kCount; ++i) {
+        const unsigned below = __shfl_up_sync(kAllLanes, sums[i], distance);
+        if (lane_ >= distance) sums[i] += below;
+      }
+    }
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) values[i] = totals[i] + sums[i] - values[i];
+    exchange(sums, space);
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) {
+      values[i] += __reduce_add_sync(kAllLanes, lane_ < warp_ ? sums[i] : 0);
+      totals[i] += __reduce_add_sync(kAllLanes, sums[i]);
+    }
+  }
+
+ private:
+  static constexpr int kBarrier = 4;
+
+  // Lane w gets the values of warp w's last lane, or zeros.
+  template <int kCount>
+  __device__ __forceinline__ void exchange(unsigned (&values)[kCount], Space<kCount>& space) const {
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) {
+      if (lane_ == kWarpThreads - 1) space[i][warp_] = values[i];
+    }
+    meet();
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) values[i] = lane_ < warps_ ? space[i][lane_] : 0;
+  }
+
+  int warp_;
+  int lane_;
+  int warps_;
+};
+
+}  // namespace attnbench::kernels::serving
