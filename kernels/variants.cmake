@@ -75,7 +75,7 @@ kernel(64 serving block_keys=128 stages=4 q_stages=2 early_weights=48 ping_pong=
 kernel(128 serving block_keys=128 stages=3 shallow_values=true early_weights=24)
 kernel(192 serving value_dim=128 block_keys=128 stages=2 early_weights=24)
 kernel(256 serving block_keys=64 stages=2)
-kernel(64 serving-e4m3 block_keys=128 stages=4 q_stages=2 early_weights=32 ping_pong=false quantised=true)
+kernel(64 serving-e4m3 block_keys=128 stages=4 early_weights=32 ping_pong=false quantised=true)
 kernel(128 serving-e4m3 block_keys=128 stages=3 early_weights=8 quantised=true)
 kernel(256 serving-e4m3 block_keys=48 stages=3 quantised=true)
 end_kernel_family()

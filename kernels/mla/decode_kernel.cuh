@@ -25,6 +25,7 @@ struct DecodeShared {
   static constexpr int kHeadDim = Variant::kConfig.head_dim;
   static constexpr int kValueDim = Variant::kConfig.value_dim;
   static constexpr bool kQuantised = Variant::kConfig.quantised;
+  static constexpr bool kTakesFewRows = false;
   static constexpr int kCtas = Variant::kConfig.ctas;
   static constexpr int kBlockKeys = mla::kBlockKeys;
   static constexpr int kStages = 3;
@@ -288,8 +289,8 @@ __device__ __forceinline__ void finish_blocks(const ServingParams& params, Share
     const int blocks = uniform(tile.blocks);
 #pragma unroll 1
     for (int block = 0; block < blocks; ++block, at.advance()) {
-      shared.k[at.stage()].template finish<T>(tile, block, true, shared.k_ring, at,
-                                              {warp, Shared::kFinishingWarps}, lane);
+      shared.k[at.stage()].template finish<T, Shared::kFinishingWarps>(tile, block, true, shared.k_ring, at,
+                                                                       warp, lane);
       // A pair has half as many keys in flight as two lone CTAs.
       if (Shared::kCtas == 2 && warp == 0)
         Shared::KTile::prefetch(params, tile, block + Shared::kStages, lane);

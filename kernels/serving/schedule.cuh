@@ -39,22 +39,22 @@ struct Queues {
 template <int kWarps>
 struct SharedSchedule {
   Queues queues;
-  typename WarpSums<kWarps>::template Space<6> loads;
-  typename WarpSums<kWarps>::template Space<kBounds> blocks;
-  typename WarpSums<kWarps>::template Space<1> slots;
-  typename WarpSums<kWarps>::template Space<kBounds + 1> counts;
+  SumSpace<6, kWarps> loads;
+  SumSpace<kBounds, kWarps> blocks;
+  SumSpace<1, kWarps> slots;
+  SumSpace<kBounds + 1, kWarps> counts;
 };
 
-// By kWarps whole warps, whose threads count from 0. The first may then draw at once, and any other after a
-// barrier.
-template <int kBlockKeys, int kWarps>
-__device__ __forceinline__ void make_schedule(const Schedule& schedule, SharedSchedule<kWarps>& shared,
-                                              int cta, int thread) {
+// By kWarps whole warps, whose threads count from 0. The first may then draw at once, and any other after a barrier.
+// Unless they are the whole CTA, those without a request return at once.
+template <int kBlockKeys, bool kWholeCta, int kWarps>
+__device__ __forceinline__ void make_schedule(const Schedule& schedule, SharedSchedule<kWarps>& shared, int cta,
+                                              int thread) {
   const Tiler& tiler = schedule.tiler;
   const int count = tiler.requests.count;
-  const int warps = min(ceil_div(count, kWarpThreads), kWarps);
+  const int warps = kWholeCta ? kWarps : min(ceil_div(count, kWarpThreads), kWarps);
   if (uniform(thread / kWarpThreads) >= warps) return;
-  const WarpSums<kWarps> sums(thread, warps);
+  const WarpSums<kWarps, kWholeCta> sums(thread, warps);
 
   constexpr int kThreads = kWarps * kWarpThreads;
   Request request;
@@ -103,8 +103,7 @@ __device__ __forceinline__ void make_schedule(const Schedule& schedule, SharedSc
     const RequestPlan plan{splits, static_cast<int>(first_slot[0]),
                            splits == 1 ? balance.tickets_a_tile(longest, left) : kDrawTickets};
     const unsigned tickets = own.tiles * splits * plan.tickets_a_tile;
-    const unsigned counts[kBounds + 1] = {streams ? 0 : tickets, streams ? tickets : 0,
-                                          splits > 1 ? rows : 0};
+    const unsigned counts[kBounds + 1] = {streams ? 0 : tickets, streams ? tickets : 0, splits > 1 ? rows : 0};
     unsigned before[kBounds + 1] = {counts[0], counts[1], counts[2]};
     sums.scan(before, all_counts, shared.counts);
     if (position < count) {
@@ -115,8 +114,8 @@ __device__ __forceinline__ void make_schedule(const Schedule& schedule, SharedSc
     }
 
     const int first_ticket = streams ? before[kByMemory] : before[kByArithmetic];
-    const Range drawn = Range{0, bound == start.queue_of(cta) ? static_cast<int>(tickets) : 0}.shifted(
-        first_ticket - start.draw_of(cta) * kDrawTickets);
+    const Range drawn = Range{0, bound == start.queue_of(cta) ? static_cast<int>(tickets) : 0}
+                            .shifted(first_ticket - start.draw_of(cta) * kDrawTickets);
 #pragma unroll
     for (int ticket = 0; ticket < kDrawTickets; ++ticket) {
       if (drawn.holds(ticket))

@@ -46,6 +46,26 @@ __device__ __forceinline__ void store_row(const Params& params, const RequestTil
   }
 }
 
+// Eight columns of the first row of a finished softmax.
+template <typename T>
+__device__ __forceinline__ void store_eight(const Params& params, const RequestTile& tile, TileRow row,
+                                            OnlineSoftmax softmax, const float (&o)[8], int column) {
+  const ForwardOutput& out = params.out;
+  const float factor = finish_row(params, tile, row, softmax, 0, column == 0 ? 0 : 1);
+  if (!row.exists || column >= out.value_dim) return;
+  if (tile.plan.splits > 1) {
+    float* to = out.split_o + int64_t{params.schedule.tiler.slot(tile, row)} * out.value_dim + column;
+#pragma unroll
+    for (int i = 0; i < 8; i += 4)
+      *reinterpret_cast<float4*>(to + i) = {factor * o[i], factor * o[i + 1], factor * o[i + 2],
+                                            factor * o[i + 3]};
+  } else {
+    const auto pair = [&](int i) { return round_pair<T>(factor * o[i], factor * o[i + 1]); };
+    __stwb(reinterpret_cast<uint4*>(row_of<T>(out.o, tile.batch, row.head, row.token) + column),
+           uint4{pair(0), pair(2), pair(4), pair(6)});
+  }
+}
+
 // A warp's 16 rows, from row `first_row` of its group. A kernel may have its own way to store those of a
 // whole tile.
 template <typename T, bool kInterleaved, int kCount, typename... StoreWhole>

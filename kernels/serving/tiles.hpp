@@ -31,6 +31,7 @@ struct RequestTile : Tile {
   int index;        // of the request
   bool read_once;   // no other tile streams these keys
   bool alone;       // only one group has rows
+  bool few_rows;    // it runs as sm90/few_rows.cuh describes, and no group has a share
   bool leads_draw;  // it is the first of its draw
   float score_scale;
   float value_scale;
@@ -59,6 +60,11 @@ struct Tiler {
 
   [[nodiscard]] ATTNBENCH_HOST_DEVICE int tiles_a_pack(const Request& request) const {
     return tile_tokens.quotient(request.tokens.size() + tile_tokens.value() - 1);
+  }
+
+  // Of its tiles for one pack.
+  [[nodiscard]] ATTNBENCH_HOST_DEVICE int rows(const Request& request) const {
+    return request.tokens.size() * shape.pack.value();
   }
 
   // The share of its tiles' rows that exist, roughly.

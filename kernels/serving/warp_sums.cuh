@@ -1,4 +1,4 @@
-// Sums over the threads of a few warps, which meet at a named barrier.
+// Sums over the threads of a few warps.
 #pragma once
 
 #include "common/element.cuh"
@@ -7,21 +7,28 @@
 
 namespace attnbench::kernels::serving {
 
+template <int kCount, int kWarps>
+using SumSpace = unsigned[kCount][kWarps];
+
 // Each call needs shared memory of its own, which is free again once the warps have made another.
-template <int kMostWarps>
+template <int kMostWarps, bool kWholeCta>
 class WarpSums {
  public:
-  template <int kCount>
-  using Space = unsigned[kCount][kMostWarps];
-
   __device__ __forceinline__ WarpSums(int thread, int warps)
       : warp_(thread / kWarpThreads), lane_(thread % kWarpThreads), warps_(warps) {}
 
-  __device__ __forceinline__ void meet() const { ptx::named_sync(kBarrier, warps_ * kWarpThreads); }
+  __device__ __forceinline__ void meet() const {
+    if constexpr (kWholeCta) {
+      __syncthreads();
+    } else {
+      ptx::named_sync(kBarrier, warps_ * kWarpThreads);
+    }
+  }
 
   // Replaces each value by its sum, or by its maximum if it has a bit in kMaxima.
   template <unsigned kMaxima, int kCount>
-  __device__ __forceinline__ void reduce(unsigned (&values)[kCount], Space<kCount>& space) const {
+  __device__ __forceinline__ void reduce(unsigned (&values)[kCount],
+                                         SumSpace<kCount, kMostWarps>& space) const {
     const auto reduce_lanes = [&] {
 #pragma unroll
       for (int i = 0; i < kCount; ++i) {
@@ -38,7 +45,7 @@ class WarpSums {
   // Replaces each value by `totals` plus the sum over the earlier threads, and adds all of them to `totals`.
   template <int kCount>
   __device__ __forceinline__ void scan(unsigned (&values)[kCount], unsigned (&totals)[kCount],
-                                       Space<kCount>& space) const {
+                                       SumSpace<kCount, kMostWarps>& space) const {
     unsigned sums[kCount];
 #pragma unroll
     for (int i = 0; i < kCount; ++i) sums[i] = values[i];
@@ -47,7 +54,7 @@ class WarpSums {
 #pragma unroll
       for (int i = 0; i < kCount; ++i) {
         const unsigned below = __shfl_up_sync(kAllLanes, sums[i], distance);
-        if (lane_ >= distance) sums[i] += below;
+        sums[i] += below & ((distance - 1 - lane_) >> 31);  // five predicates would make a kernel spill
       }
     }
 #pragma unroll
@@ -65,7 +72,8 @@ class WarpSums {
 
   // Lane w gets the values of warp w's last lane, or zeros.
   template <int kCount>
-  __device__ __forceinline__ void exchange(unsigned (&values)[kCount], Space<kCount>& space) const {
+  __device__ __forceinline__ void exchange(unsigned (&values)[kCount],
+                                           SumSpace<kCount, kMostWarps>& space) const {
 #pragma unroll
     for (int i = 0; i < kCount; ++i) {
       if (lane_ == kWarpThreads - 1) space[i][warp_] = values[i];

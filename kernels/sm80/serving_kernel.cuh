@@ -31,8 +31,7 @@ class Serving {
 
   __device__ __forceinline__ void run() {
     const serving::Schedule& schedule = params_.schedule;
-    serving::make_schedule<G::kWidth>(schedule, shared_.schedule, blockIdx.x, threadIdx.x);
-    __syncthreads();
+    serving::make_schedule<G::kWidth, true>(schedule, shared_.schedule, blockIdx.x, threadIdx.x);
     if (threadIdx.x == kThreads - 1) serving::release_schedule();
     const serving::Queues& queues = shared_.schedule.queues;
     serving::Drawer drawer(queues, blockIdx.x);
@@ -105,13 +104,12 @@ class Serving {
     });
   }
 
-  __device__ __forceinline__ void mask(typename Rows::Scores& scores, const serving::RequestTile& tile,
-                                       int block) const {
+  __device__ __forceinline__ void mask(typename Rows::Scores& scores, const serving::RequestTile& tile, int block) const {
 #pragma unroll
     for (int i = 0; i < 2 * G::kTiles; ++i) {
       const int row = kWarpRows * (i / 2) + fragment_row(lane_, i % 2);
-      hide_scores(scores[i / 2], i % 2, tiler_.visible(tile, warp_, row, tile.first_column(block, G::kWidth)),
-                  lane_);
+      hide_scores(scores[i / 2], i % 2,
+                  tiler_.visible(tile, warp_, row, tile.first_column(block, G::kWidth)), lane_);
     }
     __syncwarp();
   }

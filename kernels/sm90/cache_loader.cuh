@@ -14,8 +14,8 @@ template <int kStages>
 struct CacheRing : Ring<kStages> {
   uint64_t landed[kStages];
 
-  __device__ __forceinline__ void init(bool gathered, int finishing_arrivals, int consumer_warps) {
-    Ring<kStages>::init(finishing_arrivals, consumer_warps);
+  __device__ __forceinline__ void init(bool gathered, int finishing_warps, int consumer_warps) {
+    Ring<kStages>::init(finishing_warps, consumer_warps);
 #pragma unroll
     for (int stage = 0; stage < kStages; ++stage)
       ptx::mbarrier_init(ptx::shared_address(&landed[stage]), gathered ? kWarpThreads : 1);
@@ -24,13 +24,12 @@ struct CacheRing : Ring<kStages> {
   __device__ __forceinline__ uint32_t landed_barrier(Cursor<kStages> at) const {
     return ptx::shared_address(&landed[at.stage()]);
   }
-};
 
-// A warp among those that finish a block. Together they make as many arrivals as the ring expects.
-struct Finisher {
-  int warp;
-  int warps;
-  int arrivals = 1;
+  // By a finishing warp, for a block that stays as it lands.
+  __device__ __forceinline__ void pass_on(Cursor<kStages> at, int lane) const {
+    ptx::mbarrier_wait(landed_barrier(at), at.parity());
+    ptx::mbarrier_arrive_if(this->full_barrier(at), lane == 0);
+  }
 };
 
 // A block of K or V. In e4m3, each 128 columns land in the first of the two slabs that they will fill.
@@ -89,20 +88,20 @@ struct CacheTile : SharedTile<kRows, kColumns> {
     __syncwarp();
   }
 
-  // By a whole warp.
-  template <typename T, int kStages>
+  // By each of kWarps whole warps.
+  template <typename T, int kWarps, int kStages>
   __device__ __forceinline__ void finish(const Tile& tile, int block, bool is_value, CacheRing<kStages>& ring,
-                                         Cursor<kStages> at, Finisher by, int lane) {
+                                         Cursor<kStages> at, int warp, int lane) {
     const int keys = keys_of(tile, block);
     ptx::mbarrier_wait(ring.landed_barrier(at), at.parity());
     if constexpr (kQuantised) {
-      widen<T>(keys, by, kLandedSlabs > 1 ? ptx::fresh_lane() : lane);  // wide rows would spill
-    } else if (is_value) {                                              // the mask cures K
-      clear_from(keys, by, lane);
+      widen<T, kWarps>(keys, warp, kLandedSlabs > 1 ? ptx::fresh_lane() : lane);  // wide rows would spill
+    } else if (is_value) {                                                        // the mask cures K
+      clear_from<kWarps>(keys, warp, lane);
     }
     ptx::fence_async_shared();
     __syncwarp();
-    ptx::mbarrier_arrive_if(ring.full_barrier(at), static_cast<unsigned>(lane) < by.arrivals);
+    ptx::mbarrier_arrive_if(ring.full_barrier(at), lane == 0);
   }
 
  private:
@@ -239,9 +238,10 @@ struct CacheTile : SharedTile<kRows, kColumns> {
     ptx::mbarrier_arrive_after_copies(ring.landed_barrier(at));
   }
 
-  __device__ __forceinline__ void clear_from(int first_row, Finisher by, int lane) {
+  template <int kWarps>
+  __device__ __forceinline__ void clear_from(int first_row, int warp, int lane) {
 #pragma unroll 1
-    for (int row = first_row + 4 * by.warp + lane / 8; row < kRows; row += 4 * by.warps) {
+    for (int row = first_row + 4 * warp + lane / 8; row < kRows; row += 4 * kWarps) {
 #pragma unroll
       for (int slab = 0; slab < slab_count(kColumns); ++slab)
         *reinterpret_cast<uint4*>(this->bytes + chunk_offset(kRows, row, 8 * slab + lane % 8)) = {};
@@ -250,8 +250,8 @@ struct CacheTile : SharedTile<kRows, kColumns> {
 
   // Eight lanes read a whole row of a landed slab before they overwrite it. Rows r and r + 4 share a half
   // warp, since the swizzle puts the same columns of those in different banks.
-  template <typename T>
-  __device__ __forceinline__ void widen(int keys, Finisher by, int lane) {
+  template <typename T, int kWarps>
+  __device__ __forceinline__ void widen(int keys, int warp, int lane) {
     constexpr int kStepRows = 16;
     constexpr int kSlabs = slab_count(kColumns);
     const int own_row = lane / 16 + lane / 8 % 2 * 4;
@@ -260,7 +260,7 @@ struct CacheTile : SharedTile<kRows, kColumns> {
     const uint32_t from = this->address() + chunk_offset(kRows, own_row, lane % 8 / 2) + lane % 2 * 8;
     const uint32_t to = this->address() + chunk_offset(kRows, own_row, lane % 8);
 #pragma unroll 1
-    for (unsigned step = by.warp; step < kRows / kStepRows * kLandedSlabs; step += by.warps) {
+    for (unsigned step = warp; step < kRows / kStepRows * kLandedSlabs; step += kWarps) {
       const int first = step / kLandedSlabs * kStepRows;
       const int slab = step % kLandedSlabs * 2;
       const int offset = slab * this->kSlabBytes + first * kSlabRowBytes;

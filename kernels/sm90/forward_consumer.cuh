@@ -261,7 +261,8 @@ class ForwardConsumer {
   }
 
   __device__ __forceinline__ void skip_tile() {
-    if (!stand_by<T>(shared_, tiles_.tile(), thread_, q_at_, k_at_, v_at_)) sit_out({0, tiles_.blocks()});
+    if (!stand_by<T>(params_, shared_, tiles_.tile(), thread_, o_, q_at_, k_at_, v_at_))
+      sit_out({0, tiles_.blocks()});
     next_tile();
   }
 

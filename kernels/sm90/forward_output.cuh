@@ -67,7 +67,9 @@ __device__ __forceinline__ bool takes_turns(const ForwardParams& /*params*/, con
 
 // By a warpgroup without rows, which gets a Q all the same. Returns whether it has seen to the tile's blocks.
 template <typename T, typename Shared>
-__device__ __forceinline__ bool stand_by(Shared& shared, const Tile& /*tile*/, ConsumerThread thread,
+__device__ __forceinline__ bool stand_by(const ForwardParams& /*params*/, Shared& shared,
+                                         const Tile& /*tile*/, ConsumerThread thread,
+                                         float (&/*o*/)[Shared::kValueDim / 2],
                                          Cursor<Shared::kQStages>& q_at, Cursor<Shared::kStages>& /*k_at*/,
                                          Cursor<Shared::kStages>& /*v_at*/) {
   shared.q_ring[thread.warpgroup].wait_full(q_at);

@@ -3,12 +3,13 @@
 //
 //   Warp 0      draws tiles after the first ones, and publishes each in the queue.
 //   Warps 1, 2  load K, and Q and V: cache_loader.cuh.
-//   Warp 3      finishes each block that has landed. Widening e4m3 takes the last warpgroup instead, and
-//               a consumer warpgroup that has no rows.
+//   Warp 3      finishes each block that has landed. Widening e4m3 takes the last warpgroup instead, unless
+//               the tile has few rows: few_rows.cuh.
 #pragma once
 
 #include "plan/card.hpp"
 #include "serving/store.cuh"
+#include "sm90/few_rows.cuh"
 #include "sm90/forward_consumer.cuh"
 #include "sm90/serving_producer.cuh"
 
@@ -38,8 +39,8 @@ struct ServingShared {
   template <typename T>
   using Value = std::conditional_t<kQuantised, __half, T>;
 
-  static constexpr int kFinishingArrivals = kQuantised ? 8 : 1;
-  static_assert(!kQuantised || kWarpgroups == 2);
+  static constexpr bool kTakesFewRows = kQuantised && kBlockKeys == 4 * kWarpgroups * kWarpRows;
+  static constexpr int kFinishingWarps = kQuantised ? 4 : 1;
   using Warps = Roles<kWarpgroups, true, 1, kQuantised ? 2 : 1>;
   using Queue = ServingQueue<kWarpgroups, kStages>;
   using QTile = SharedTile<kWarpgroupRows, kHeadDim>;
@@ -180,28 +181,23 @@ __device__ __forceinline__ void load_queries_and_values(const ServingParams& par
 }
 
 template <typename T, typename Shared>
-__device__ __forceinline__ void finish_block(Shared& shared, const Tile& tile, int block,
-                                             Cursor<Shared::kStages> at, Finisher by, int lane) {
-  using Value = typename Shared::template Value<T>;
-  shared.k[at.stage()].template finish<T>(tile, block, false, shared.k_ring, at, by, lane);
-  shared.v[at.stage()].template finish<Value>(tile, block, true, shared.v_ring, at, by, lane);
-}
-
-// Short tiles gain more if the consumer warpgroups run at once.
-__device__ __forceinline__ bool is_widened_by_both(const serving::RequestTile& tile) {
-  return uniform(tile.alone && tile.blocks > 2);
-}
-
-template <typename T, typename Shared>
 __device__ __forceinline__ void finish_blocks(Shared& shared, int warp, int lane) {
+  using Value = typename Shared::template Value<T>;
+  constexpr int kWarps = Shared::kFinishingWarps;
   Cursor<Shared::kStages> at;
   for_each_tile(shared.queue, [&](const serving::RequestTile& tile) {
     const int blocks = uniform(tile.blocks);
-    Finisher by{warp, 1};
-    if (Shared::kQuantised) by = is_widened_by_both(tile) ? Finisher{warp, 8} : Finisher{warp, 4, 2};
+    const bool few_rows = Shared::kTakesFewRows && uniform(tile.few_rows);
 #pragma unroll 1
-    for (int block = 0; block < blocks; ++block, at.advance())
-      finish_block<T>(shared, tile, block, at, by, lane);
+    for (int block = 0; block < blocks; ++block, at.advance()) {
+      if (few_rows) {
+        shared.k_ring.pass_on(at, lane);
+        shared.v_ring.pass_on(at, lane);
+      } else {
+        shared.k[at.stage()].template finish<T, kWarps>(tile, block, false, shared.k_ring, at, warp, lane);
+        shared.v[at.stage()].template finish<Value, kWarps>(tile, block, true, shared.v_ring, at, warp, lane);
+      }
+    }
   });
 }
 
@@ -211,24 +207,21 @@ __device__ __forceinline__ bool takes_turns(const ServingParams& /*params*/,
   return !uniform(tile.alone);
 }
 
-// By a consumer warpgroup without rows. Returns whether it has seen to the tile's blocks.
+// By a consumer warpgroup without a share, whose O is free. Returns whether it has seen to the tile's blocks.
 template <typename T, typename Shared>
-__device__ __forceinline__ bool stand_by(Shared& shared, const serving::RequestTile& tile,
-                                         ConsumerThread thread, Cursor<Shared::kQStages>& /*q_at*/,
+__device__ __forceinline__ bool stand_by(const ServingParams& params, Shared& shared,
+                                         const serving::RequestTile& tile, ConsumerThread thread,
+                                         float (&o)[Shared::kValueDim / 2], Cursor<Shared::kQStages>& q_at,
                                          Cursor<Shared::kStages>& k_at, Cursor<Shared::kStages>& v_at) {
-  if constexpr (Shared::kQuantised) {
-    if (!is_widened_by_both(tile)) return false;
-    const int blocks = uniform(tile.blocks);
-#pragma unroll 1
-    for (int block = 0; block < blocks; ++block) {
-      finish_block<T>(shared, tile, block, k_at, {4 + thread.warp, 8}, thread.lane);
-      // The next wait for a full stage could otherwise pass a lap early.
-      if (block == blocks - 1) shared.k_ring.wait_full(k_at);
-      shared.k_ring.release(k_at, thread.lane);
-      shared.v_ring.release(v_at, thread.lane);
+  if constexpr (Shared::kTakesFewRows) {
+    if (uniform(tile.few_rows)) {
+      thread.lane =
+          ptx::fresh_lane() & (kWarpThreads - 1);  // keeps its addresses out of the other tiles' registers
+      FewRows<T, Shared>(params, shared, tile, thread, o).run(q_at, k_at, v_at);
+      return true;
     }
   }
-  return Shared::kQuantised;
+  return false;
 }
 
 template <typename Shared>
@@ -238,8 +231,8 @@ __device__ __forceinline__ void set_up(const ServingParams& params, Shared& shar
   } else if (warp == 0) {
     shared.queue.init(lane);
   } else if (warp == 1 && lane == 0) {
-    shared.k_ring.init(params.box_keys == 0, Shared::kFinishingArrivals, 4 * Shared::kWarpgroups);
-    shared.v_ring.init(params.box_keys == 0, Shared::kFinishingArrivals, 4 * Shared::kWarpgroups);
+    shared.k_ring.init(params.box_keys == 0, Shared::kFinishingWarps, 4 * Shared::kWarpgroups);
+    shared.v_ring.init(params.box_keys == 0, Shared::kFinishingWarps, 4 * Shared::kWarpgroups);
   } else if (warp == 2 && lane < Shared::kWarpgroups) {
     shared.q_ring[lane].init(1, 4);
   } else if (warp == 3 && lane == 0) {

@@ -39,13 +39,16 @@ __device__ __forceinline__ void publish(const serving::Schedule& schedule, const
   auto& slot = queue.slot[own.stage()];
   if (draw.turn >= 0 && member == 0) {
     draw.write<Shared::kQuantised>(schedule, Shared::kBlockKeys, slot.tile);
+    slot.tile.few_rows = Shared::kTakesFewRows && schedule.tiler.rows(slot.tile.request) <= kWarpRows;
     // Warpgroups take turns, so that one starts a tile while the other ends the one before.
     if (kShares > 1) schedule.tiler.hand_to(slot.tile, own.count % 2);
   }
   if (ends && member == 0) slot.tile.blocks = 0;
   __syncwarp();
   if ((draw.turn >= 0 || ends) && member < kShares) {
-    slot.share[member] = ends ? Share{} : schedule.tiler.share(slot.tile, member, Shared::kBlockKeys);
+    slot.share[member] = ends || (Shared::kTakesFewRows && slot.tile.few_rows)
+                             ? Share{}
+                             : schedule.tiler.share(slot.tile, member, Shared::kBlockKeys);
     ptx::mbarrier_arrive(ptx::shared_address(&queue.full[own.stage()]));
   }
   __syncwarp();
@@ -63,8 +66,8 @@ template <int kShares, int kCtas, typename Shared>
 __device__ __forceinline__ void start_tiles(const ServingParams& params, Shared& shared, int warp) {
   if (blockIdx.x % kCtas != 0) return;
   const int cta = blockIdx.x / kCtas;
-  serving::make_schedule<Shared::kBlockKeys>(params.schedule, shared.schedule, cta,
-                                             threadIdx.x - kWarpgroupThreads);
+  serving::make_schedule<Shared::kBlockKeys, false>(params.schedule, shared.schedule, cta,
+                                                    threadIdx.x - kWarpgroupThreads);
   if (warp != 0) return;
   const serving::Draw draw = serving::Drawer::first(shared.schedule.queues, cta, threadIdx.x % kWarpThreads);
   if (draw.tiles > 0) publish<kShares, kCtas, Shared>(params.schedule, draw, shared.queue, {});

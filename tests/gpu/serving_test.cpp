@@ -209,6 +209,19 @@ TEST_F(ServingSweep, AnFp8CacheUnder16BitQueries) {
   expect_right(with(kMla, &Attention::quantised_kv, true), kDecodes);
 }
 
+// Their warps share out the keys of a block, so some have none, or see none.
+TEST_F(ServingSweep, FewRowsAgainstAnFp8Cache) {
+  const Attention cached = with(kPaged, &Attention::quantised_kv, true);
+  const auto requests = std::to_array<Request>(
+      {{1, 1}, {2, 17}, {1, 0}, {2, 129}, {0, 9}, {1, 4001}, {4, 2}, {3, 640}, {1, 255}});
+  for (const int64_t heads : {2, 14, 32}) expect_right(with(cached, &Attention::heads, heads), requests);
+  for (const int64_t head_dim : {48, 64, 112})
+    expect_right(with(cached, &Attention::head_dim, head_dim), requests);
+  expect_right(with(cached, &Attention::v_head_dim, 80), requests);
+  expect_right(with(with(cached, &Attention::window, 21), &Attention::page_size, 7), requests);
+  expect_right(with(with(cached, &Attention::chunk, 120), &Attention::sinks, true), requests);
+}
+
 TEST_F(ServingSweep, Fp8ForAllThreeInputs) {
   const Attention fp8{.heads = 8, .kv_heads = 2, .head_dim = 128, .dtype = Dtype::kE4m3, .causal = true};
   for (const int64_t head_dim : {64, 128, 256}) {
