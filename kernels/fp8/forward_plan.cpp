@@ -119,7 +119,8 @@ bool suits_fp8_cores(const Problem& problem, const Card& card) {
 
 // Tiles of one length run in whole waves.
 double estimate_time(const Problem& problem, const Card& card, const ForwardConfig& config) {
-  const double waves = static_cast<double>(count_query_tiles(problem, {config.warpgroups, kWarpgroupRows})) / card.sms;
+  const double waves =
+      static_cast<double>(count_query_tiles(problem, {config.warpgroups, kWarpgroupRows})) / card.sms;
   const bool even = !problem.causal && !is_packed(problem);
   return config.tile_time * (even ? std::ceil(waves) : std::max(waves, 1.0));
 }

@@ -1,7 +1,7 @@
 // Keeps a warp's O accurate over any number of keys, although FP8 tensor cores accumulate in 14 bits.
 //
-// Every so often the leading bits of O move to shared memory, as pairs of bf16, and only the exact rest stays in the
-// accumulator. That takes half the room of a second sum in fp32: just the tile through which O leaves.
+// Every so often the leading bits of O move to shared memory, as pairs of bf16, and only the exact rest stays
+// in the accumulator. That takes half the room of a second sum in fp32: just the tile through which O leaves.
 #pragma once
 
 #include "common/softmax.cuh"

@@ -114,8 +114,12 @@ struct PageLookup {
   Divisor page_size;
   int pages;
 
+  [[nodiscard]] ATTNBENCH_HOST_DEVICE const int32_t* row(int request) const {
+    return table + request * stride;
+  }
+
   [[nodiscard]] ATTNBENCH_HOST_DEVICE CacheSlot slot(int request, int batch, int key) const {
-    return {table == nullptr ? batch : table[request * stride + page_size.quotient(key)], token_of(key)};
+    return {table == nullptr ? batch : row(request)[page_size.quotient(key)], token_of(key)};
   }
 
   [[nodiscard]] ATTNBENCH_HOST_DEVICE int token_of(int key) const {

@@ -27,7 +27,8 @@ std::optional<size_t> index_of(cudaStream_t stream) {
 unsigned* TileCounters::zeroed(std::byte* workspace, cudaStream_t stream) const {
   cudaStreamCaptureStatus capture{};
   check_cuda(cudaStreamIsCapturing(stream, &capture), "querying the stream");
-  const std::optional<size_t> index = capture == cudaStreamCaptureStatusNone ? index_of(stream) : std::nullopt;
+  const std::optional<size_t> index =
+      capture == cudaStreamCaptureStatusNone ? index_of(stream) : std::nullopt;
   if (!index) {
     unsigned* spare = at_offset<unsigned>(workspace, spare_);
     check_cuda(cudaMemsetAsync(spare, 0, sizeof(counters[0]), stream), "clearing the tile counters");

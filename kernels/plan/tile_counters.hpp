@@ -10,8 +10,8 @@ namespace attnbench::kernels {
 inline constexpr int kTileCounters = 2;
 
 // Clearing them would put a memset in front of every launch. Instead each stream has its own, which its
-// kernels use in turn. A graph can be replayed on any stream, so under capture, and once the streams' run out,
-// spare ones in the workspace are cleared.
+// kernels use in turn. A graph can be replayed on any stream, so under capture, and once the streams' run
+// out, spare ones in the workspace are cleared.
 class TileCounters {
  public:
   explicit TileCounters(WorkspaceLayout& layout) : spare_(layout.add<unsigned>(kTileCounters)) {}

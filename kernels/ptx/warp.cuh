@@ -121,6 +121,14 @@ __device__ __forceinline__ uint32_t select(bool condition, uint32_t if_true, uin
   return chosen;
 }
 
+// From global memory, without a branch.
+__device__ __forceinline__ int load_if(bool condition, const int* from, int otherwise) {
+  asm volatile("{ .reg .pred p; setp.ne.b32 p, %2, 0; @p ld.global.b32 %0, [%1]; }"
+               : "+r"(otherwise)
+               : "l"(from), "r"(int{condition}));
+  return otherwise;
+}
+
 // Hides how a pointer was made. The compiler would otherwise redo that arithmetic for each offset from it.
 template <typename T>
 __device__ __forceinline__ const T* opaque(const T* pointer) {

@@ -104,7 +104,8 @@ class Balance {
 
   // `left` is the request's own blocks, and those that follow in its queue. `fill` is the share of its tiles'
   // rows that exist.
-  [[nodiscard]] ATTNBENCH_HOST_DEVICE_INLINE int splits(Bound bound, float longest, float left, float fill) const {
+  [[nodiscard]] ATTNBENCH_HOST_DEVICE_INLINE int splits(Bound bound, float longest, float left,
+                                                        float fill) const {
     if (even_ != 0) return even_;
     const bool streams = bound == kByMemory;
     const float work = streams ? left : left * arithmetic_block_ + after_arithmetic_;
@@ -150,7 +151,8 @@ class Balance {
     float best_time = time(1);
     ATTNBENCH_UNROLL
     for (int waves = 1; waves <= kMostSplitWaves; ++waves) {
-      const float splits = larger(std::floor(smaller(static_cast<float>(waves) * filling, most) + kRounding), 1.F);
+      const float splits =
+          larger(std::floor(smaller(static_cast<float>(waves) * filling, most) + kRounding), 1.F);
       if (time(splits) >= 0.98F * best_time) continue;
       best = splits;
       best_time = time(splits);

@@ -95,16 +95,19 @@ class Drawer {
     return {__popc(starts), place >= 0 ? __popc(earlier) : -1, place, holder};
   }
 
-  static __device__ __forceinline__ int draw(const Schedule& schedule, const Queues& queues, int bound, int lane) {
+  static __device__ __forceinline__ int draw(const Schedule& schedule, const Queues& queues, int bound,
+                                             int lane) {
     const int draws = ceil_div(queues.tickets[bound], kDrawTickets);
     const int first_draws = queues.start.arithmetic_ctas;
     int drawn = bound == kByMemory ? schedule.ctas - first_draws : first_draws;
     // Every CTA draws once past the end, so the last one wraps the counter back to zero.
-    if (drawn < draws && lane == 0) drawn += atomicInc(schedule.counters + bound, draws - drawn + schedule.ctas - 1);
+    if (drawn < draws && lane == 0)
+      drawn += atomicInc(schedule.counters + bound, draws - drawn + schedule.ctas - 1);
     return uniform(drawn);
   }
 
-  static __device__ __forceinline__ Holder look_up(const Schedule& schedule, int bound, int ticket, int lane) {
+  static __device__ __forceinline__ Holder look_up(const Schedule& schedule, int bound, int ticket,
+                                                   int lane) {
     Span own{};
 #pragma unroll 1
     for (uint32_t left = kAllLanes; left != 0;) {

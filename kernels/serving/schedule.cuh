@@ -45,11 +45,11 @@ struct SharedSchedule {
   SumSpace<kBounds + 1, kWarps> counts;
 };
 
-// By kWarps whole warps, whose threads count from 0. The first may then draw at once, and any other after a barrier.
-// Unless they are the whole CTA, those without a request return at once.
+// By kWarps whole warps, whose threads count from 0. The first may then draw at once, and any other after a
+// barrier. Unless they are the whole CTA, those without a request return at once.
 template <int kBlockKeys, bool kWholeCta, int kWarps>
-__device__ __forceinline__ void make_schedule(const Schedule& schedule, SharedSchedule<kWarps>& shared, int cta,
-                                              int thread) {
+__device__ __forceinline__ void make_schedule(const Schedule& schedule, SharedSchedule<kWarps>& shared,
+                                              int cta, int thread) {
   const Tiler& tiler = schedule.tiler;
   const int count = tiler.requests.count;
   const int warps = kWholeCta ? kWarps : min(ceil_div(count, kWarpThreads), kWarps);
@@ -72,7 +72,7 @@ __device__ __forceinline__ void make_schedule(const Schedule& schedule, SharedSc
   }
   unsigned words[6];
   memcpy(words, &measured, sizeof(words));
-  sums.template reduce<0b100100>(words, shared.loads);
+  sums.template reduce<0b100100>(words, shared.loads);  // the two `longest`
   const Loads all{{words[0], words[1], words[2]}, {words[3], words[4], words[5]}};
   const Balance balance(schedule.costs, all);
   const Start start{balance.arithmetic_ctas()};
@@ -103,7 +103,8 @@ __device__ __forceinline__ void make_schedule(const Schedule& schedule, SharedSc
     const RequestPlan plan{splits, static_cast<int>(first_slot[0]),
                            splits == 1 ? balance.tickets_a_tile(longest, left) : kDrawTickets};
     const unsigned tickets = own.tiles * splits * plan.tickets_a_tile;
-    const unsigned counts[kBounds + 1] = {streams ? 0 : tickets, streams ? tickets : 0, splits > 1 ? rows : 0};
+    const unsigned counts[kBounds + 1] = {streams ? 0 : tickets, streams ? tickets : 0,
+                                          splits > 1 ? rows : 0};
     unsigned before[kBounds + 1] = {counts[0], counts[1], counts[2]};
     sums.scan(before, all_counts, shared.counts);
     if (position < count) {
@@ -114,8 +115,8 @@ __device__ __forceinline__ void make_schedule(const Schedule& schedule, SharedSc
     }
 
     const int first_ticket = streams ? before[kByMemory] : before[kByArithmetic];
-    const Range drawn = Range{0, bound == start.queue_of(cta) ? static_cast<int>(tickets) : 0}
-                            .shifted(first_ticket - start.draw_of(cta) * kDrawTickets);
+    const Range drawn = Range{0, bound == start.queue_of(cta) ? static_cast<int>(tickets) : 0}.shifted(
+        first_ticket - start.draw_of(cta) * kDrawTickets);
 #pragma unroll
     for (int ticket = 0; ticket < kDrawTickets; ++ticket) {
       if (drawn.holds(ticket))
@@ -132,7 +133,7 @@ __device__ __forceinline__ void make_schedule(const Schedule& schedule, SharedSc
   sums.meet();
 }
 
-// By one thread that may draw: lets the merge start, which reads the schedule before it waits.
+// By a thread that may draw: lets the merge start, which reads the schedule before it waits.
 __device__ __forceinline__ void release_schedule() {
   __threadfence();
   ptx::launch_dependents();

@@ -104,12 +104,13 @@ class Serving {
     });
   }
 
-  __device__ __forceinline__ void mask(typename Rows::Scores& scores, const serving::RequestTile& tile, int block) const {
+  __device__ __forceinline__ void mask(typename Rows::Scores& scores, const serving::RequestTile& tile,
+                                       int block) const {
 #pragma unroll
     for (int i = 0; i < 2 * G::kTiles; ++i) {
       const int row = kWarpRows * (i / 2) + fragment_row(lane_, i % 2);
-      hide_scores(scores[i / 2], i % 2,
-                  tiler_.visible(tile, warp_, row, tile.first_column(block, G::kWidth)), lane_);
+      hide_scores(scores[i / 2], i % 2, tiler_.visible(tile, warp_, row, tile.first_column(block, G::kWidth)),
+                  lane_);
     }
     __syncwarp();
   }

@@ -120,13 +120,18 @@ struct CacheTile : SharedTile<kRows, kColumns> {
                                                         Visit visit) {
     const auto read = [&](int block) {
       const int lane = ptx::fresh_lane();
+      const int keys = keys_of(tile, block);
+      const int first_key = tile.first_column(block, kRows);
+      const int32_t* entries = ptx::opaque(params.pages.row(tile.index));
+      const int batch = tile.batch;
       Pages<kCount> pages;
 #pragma unroll
       for (int round = 0; round < kCount; ++round) {
         const int row = (round * kWarpThreads + lane) * rows_a_lane;
-        const int key = tile.first_column(block, kRows) + row;
+        const int32_t* entry =
+            entries + static_cast<unsigned>(params.pages.page_size.quotient(first_key + row));
         pages.of_round[round] =
-            row < keys_of(tile, block) ? params.pages.slot(tile.index, tile.batch, key).page : -1;
+            ptx::load_if(row < keys && params.pages.table != nullptr, entry, row < keys ? batch : -1);
       }
       return pages;
     };
@@ -191,46 +196,49 @@ struct CacheTile : SharedTile<kRows, kColumns> {
     if (kPaired && kLandedSlabs % 2 == 1 && box % 2 == rank) load_slab(kLandedSlabs - 1);
   }
 
-  // Each lane finds the address of a row in every 32, and eight lanes copy 128 bytes of a row together.
+  // Each lane finds the address of a row in every 32, and eight lanes copy their eight rows, 128 bytes at a
+  // time. One warp's instructions set the pace.
   template <int kStages>
   __device__ __forceinline__ void gather(const ServingParams& params, KeyTensor which,
                                          const serving::RequestTile& tile, int block, Pages<kRounds> pages,
                                          CacheRing<kStages>& ring, Cursor<kStages> at) {
-    constexpr int kBatch =
-        kLandedSlabs > 2 ? 2 : 4;  // of shuffles, whose latency would otherwise set the pace
-    const int lane = ptx::fresh_lane();
+    using Element = std::conditional_t<kQuantised, uint8_t, uint16_t>;
+    constexpr int kBatch = kLandedSlabs > 2 ? 2 : 4;  // of shuffles, which hides their latency
+    const unsigned lane = ptx::fresh_lane() & (kWarpThreads - 1);
     const serving::Cache& cache = params.kv[which];
     const int first_key = tile.first_column(block, kRows) + lane;
-    int(&page)[kRounds] = pages.of_round;
+    const Element* head = row_of<Element>(cache.tensor, 0, tile.kv_head, 0);
+    const unsigned own_byte = lane % 8 * 16;
+    const int bytes_left = cache.channels * kElementBytes - own_byte;
     __syncwarp();
     ring.wait_empty(at);
-    const int own_byte = lane % 8 * 16;
-    const int row_bytes = cache.channels * kElementBytes;
 #pragma unroll 1
     for (int round = 0; round < kRounds; ++round) {
-      using Element = std::conditional_t<kQuantised, uint8_t, uint16_t>;
-      const bool exists = params.pages.holds(page[0]);
-      const uint32_t existing = __ballot_sync(kAllLanes, exists) >> (lane / 8);
-      const int token = params.pages.page_size.remainder(first_key + round * kWarpThreads);
-      const auto own = reinterpret_cast<uintptr_t>(
-          row_of<Element>(cache.tensor, exists ? page[0] : 0, tile.kv_head, token));
+      const bool exists = params.pages.holds(pages.of_round[0]);
+      const uint32_t existing = __ballot_sync(kAllLanes, exists) >> (lane & ~7U);
+      const unsigned page = exists ? pages.of_round[0] : 0;
+      const unsigned token = params.pages.page_size.remainder(first_key + round * kWarpThreads);
+      const auto own = reinterpret_cast<uintptr_t>(head + page * cache.tensor.batch_stride +
+                                                   token * cache.tensor.token_stride);
 #pragma unroll
-      for (int later = 1; later < kRounds; ++later) page[later - 1] = page[later];
-#pragma unroll 1
-      for (int first = 0; first < smaller(kWarpThreads, kRows - round * kWarpThreads); first += 4 * kBatch) {
+      for (int later = 1; later < kRounds; ++later) pages.of_round[later - 1] = pages.of_round[later];
+      const int first_row = round * kWarpThreads + (lane & ~7U);
+      const uint32_t to = landing(first_row, 0) + own_byte;
+#pragma unroll
+      for (int first = 0; first < 8; first += kBatch) {
         uintptr_t from[kBatch];
 #pragma unroll
-        for (int i = 0; i < kBatch; ++i) from[i] = __shfl_sync(kAllLanes, own, first + 4 * i + lane / 8);
+        for (int i = 0; i < kBatch; ++i) from[i] = __shfl_sync(kAllLanes, own, first + i, 8) + own_byte;
+        if (kRows % kWarpThreads != 0 && first_row >= kRows) continue;
 #pragma unroll
         for (int i = 0; i < kBatch; ++i) {
-          const uint32_t to =
-              landing(round * kWarpThreads + first, 0) + chunk_offset(kRows, 4 * i + lane / 8, lane % 8);
+          const int row = first + i;
 #pragma unroll
           for (int slab = 0; slab < kLandedSlabs; ++slab) {
-            const int byte = slab * kSlabRowBytes + own_byte;
-            ptx::copy_async(to + (landing(0, slab) - landing(0, 0)),
-                            reinterpret_cast<const std::byte*>(from[i]) + byte,
-                            (existing >> (first + 4 * i) & 1) != 0 && byte < row_bytes);
+            const uint32_t wanted = slab * kSlabRowBytes < bytes_left ? existing : 0;
+            ptx::copy_async((to ^ 16 * row) + (landing(row, slab) - landing(0, 0)),
+                            reinterpret_cast<const std::byte*>(from[i]) + slab * kSlabRowBytes,
+                            (wanted >> row & 1) != 0);
           }
         }
       }

@@ -75,7 +75,7 @@ double estimate_ns(const Problem& problem, const Card& card, const ForwardChoice
   const double key_ns = config.key_ns + (problem.softcap != 0 ? cap_ns : 0);
   const auto tile_ns = [&](double keys) {
     return key_ns * (keys / tiling.splits * std::lerp(busy_warpgroups, config.warpgroups, kIdleShare) +
-                            config.warpgroups * (config.tile_keys + (split ? kSplitKeys : 0)));
+                     config.warpgroups * (config.tile_keys + (split ? kSplitKeys : 0)));
   };
   const double waves = tiles / (card.sms * config.ctas_per_sm);
   const double ns = streamed.even() && !is_packed(problem)

@@ -77,8 +77,7 @@ void run(const Problem& problem, const Card& card, const Kernel& kernel, const F
   const int most_ctas = card.sms * kernel.config.ctas_per_sm;
   const int ctas =
       kernel.config.decode ? ceil_div(tiles, ceil_div(tiles, most_ctas)) : std::min(tiles, most_ctas);
-  if (tiles > ctas)
-    params.tile_counter = counters.zeroed(workspace, stream);
+  if (tiles > ctas) params.tile_counter = counters.zeroed(workspace, stream);
   pass.run(workspace, stream,
            [&](const TileSchedule& schedule, const Pattern& pattern, const ForwardOutput& out) {
              params.schedule = schedule;

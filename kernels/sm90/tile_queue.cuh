@@ -10,8 +10,8 @@
 namespace attnbench::kernels::sm90 {
 
 // Slots have no "empty" barrier. The scheduler is at most kAhead tiles ahead of a ring of kStages that every
-// consumer releases, and every tile has a block, so it stays within kStages + 1 + kAhead tiles of each reader;
-// a reader looks back one tile.
+// consumer releases, and every tile has a block, so it stays within kStages + 1 + kAhead tiles of each
+// reader; a reader looks back one tile.
 template <int kShares, int kStages, typename QueuedTile = Tile, int kAhead = 1>
 struct TileQueue {
   using Tile = QueuedTile;

@@ -42,6 +42,8 @@ def race(family, variant, *accesses):
         (race("mla", "decode_d576_mla_3b54", WRITE_64, READ_64), 0),
         (race("mla", "decode_d576_mla_3b54", WRITE_128, READ_128), 1),
         (race("sm90", "serving_d128_serving_3b54", WRITE_64, READ_64), 1),
+        (race("sm90", "serving_d128_serving_e4m3_225d", WRITE_128, READ_128), 0),
+        (race("sm90", "serving_d128_serving_e4m3_225d", WRITE_128, READ_64), 1),
         (race("sm80", "backward_d128_dqdkdv_paired", WRITE_128, READ_128), 0),
         (race("sm80", "backward_d128_dqdkdv_paired", WRITE_128, WRITE_128), 1),
         (race("sm80", "backward_d64_dqdkdv_1192", WRITE_128, READ_128), 1),
