@@ -45,6 +45,7 @@ attnbench_library(
           api/dispatch.cpp
           api/arguments.cpp
           plan/tile_counters.cu
+          plan/tile_time.cpp
           plan/tiling.cpp
           common/gradient_rows.cu
           common/merge_splits.cu

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <iterator>
 
+#include "fp8/decode_params.hpp"
 #include "fp8/forward_params.hpp"
 #include "mla/decode_params.hpp"
 #include "plan/families.hpp"
@@ -31,13 +32,15 @@ std::vector<std::string> names_in_families() {
 }
 
 const std::vector<std::string>& serving_names() {
-  static const std::vector<std::string> names = names_in_families<sm90::ServingConfig, mla::DecodeConfig>();
+  static const std::vector<std::string> names =
+      names_in_families<sm90::ServingConfig, mla::DecodeConfig, fp8::DecodeConfig>();
   return names;
 }
 
 const std::vector<std::string>& hopper_names(Pass pass) {
   static const std::vector<std::string> forward =
-      names_in_families<sm90::ForwardConfig, sm90::ServingConfig, mla::DecodeConfig, fp8::ForwardConfig>();
+      names_in_families<sm90::ForwardConfig, sm90::ServingConfig, mla::DecodeConfig, fp8::DecodeConfig,
+                        fp8::ForwardConfig>();
   static const std::vector<std::string> backward = names_in_families<sm90::BackwardConfig>();
   return pass == Pass::kFwd ? forward : backward;
 }

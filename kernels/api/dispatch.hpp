@@ -9,8 +9,6 @@
 
 namespace attnbench::kernels {
 
-inline constexpr int kMaxHeadDim = 256;  // but for MLA
-
 // Checks the sizes and options. Every size then fits an int.
 Problem read_problem(const attnbench_params* params);
 

@@ -130,10 +130,10 @@ __device__ __forceinline__ int uniform(int value) {
 }
 
 // Across each aligned group of kLanes lanes. An accumulator row is spread over four.
-template <int kLanes, typename T>
+template <int kLanes, int kApart = 1, typename T>
 __device__ __forceinline__ T sum_across(T value) {
 #pragma unroll
-  for (int distance = 1; distance < kLanes; distance *= 2)
+  for (int distance = kApart; distance < kLanes; distance *= 2)
     value += __shfl_xor_sync(kAllLanes, value, distance);
   return value;
 }

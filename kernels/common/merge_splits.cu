@@ -33,7 +33,7 @@ void merge_splits(const Problem& problem, const ForwardOutput& out, bool early, 
   // Splits fill the card, so few of them mean many rows.
   constexpr int kFewSplits = 4;
   const bool wide = out.splits <= kFewSplits;
-  const auto kernel = with_storage_type(problem.dtype, [wide]<typename T>(T) {
+  const auto kernel = with_storage_type(problem.o.dtype, [wide]<typename T>(T) {
     return wide ? &merge_kernel<T, kFewSplits, 4> : &merge_kernel<T, 16, 1>;
   });
   const MergeParams params{out, static_cast<int>(problem.query_rows()),

@@ -16,6 +16,7 @@ struct IndexParams {
   TileSchedule schedule;
   Range* ranges;
   int* order;
+  int* sequences;
   int ranges_in_all;
 };
 
@@ -51,7 +52,10 @@ __global__ void __launch_bounds__(kThreads) index_kernel(const __grid_constant__
     const int i = (blockIdx.x - 1) * kThreads + threadIdx.x;
     if (i >= params.ranges_in_all) return;
     const int batch = kOnlyPacked ? 0 : i / params.band.rows;
-    params.ranges[i] = segments.search(params.band, batch, i - batch * params.band.rows);
+    const int row = i - batch * params.band.rows;
+    const int sequence = segments.packed() ? segments.sequence_of(row) : 0;
+    params.ranges[i] = segments.search(params.band, batch, row);
+    if (params.sequences != nullptr) params.sequences[i] = sequence;
     return;
   }
   if (params.order != nullptr) order_tiles(params, segments);
@@ -62,7 +66,8 @@ __global__ void __launch_bounds__(kThreads) index_kernel(const __grid_constant__
 }  // namespace
 
 RowIndex::RowIndex(const Pattern& pattern, int64_t batch, const TileSchedule& schedule,
-                   WorkspaceLayout& layout) {
+                   WorkspaceLayout& layout, bool with_sequences)
+    : with_sequences_(with_sequences) {
   const Segments& segments = pattern.segments;
   if (!segments.any()) return;
   const int64_t ranges = (segments.bounds.any() ? batch : 1) * pattern.band.rows;
@@ -74,6 +79,11 @@ RowIndex::RowIndex(const Pattern& pattern, int64_t batch, const TileSchedule& sc
       schedule.slice_tiles.value() <= kThreads && !segments.bounds.any() && length >= kLeastOrderedLength;
   ranges_ = layout.add<Range>(ranges);
   order_ = layout.add<int>(ordered_ ? schedule.slice_tiles.value() : 0);
+  sequences_ = layout.add<int>(with_sequences ? ranges : 0);
+}
+
+int* RowIndex::sequences(std::byte* workspace) const {
+  return with_sequences_ ? at_offset<int>(workspace, sequences_) : nullptr;
 }
 
 void RowIndex::build(Pattern& pattern, TileSchedule& schedule, std::byte* workspace, bool early,
@@ -84,6 +94,7 @@ void RowIndex::build(Pattern& pattern, TileSchedule& schedule, std::byte* worksp
                            schedule,
                            at_offset<Range>(workspace, ranges_),
                            ordered_ ? at_offset<int>(workspace, order_) : nullptr,
+                           sequences(workspace),
                            ranges_in_all_};
   const auto kernel =
       pattern.segments.packed() && pattern.segments.chunk == 0 ? &index_kernel<true> : &index_kernel<false>;

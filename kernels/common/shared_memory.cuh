@@ -16,9 +16,10 @@ template <bool kPresent, typename T>
 using Optional = std::conditional_t<kPresent, T, Absent<T>>;
 
 // A kernel's dynamic shared memory, as one struct.
-template <typename Shared>
+template <typename Shared, int kCtasPerSm = 1>
 __device__ __forceinline__ Shared& shared_memory() {
-  static_assert(sizeof(Shared) <= kMaxSharedBytes);
+  constexpr int kReservedBytes = 1024;  // for each CTA
+  static_assert(kCtasPerSm * (sizeof(Shared) + kReservedBytes) <= kMaxSharedBytes + kReservedBytes);
   extern __shared__ __align__(kSlabAlignment) unsigned char dynamic_shared[];
   return *reinterpret_cast<Shared*>(dynamic_shared);
 }

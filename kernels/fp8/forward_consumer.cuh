@@ -7,10 +7,8 @@
 // - O is flushed every so often: long_sum.cuh. If the keys since then were faint, the reference falls.
 #pragma once
 
-#include "common/store_rows.cuh"
-#include "fp8/forward_params.hpp"
+#include "fp8/forward_output.cuh"
 #include "fp8/long_sum.cuh"
-#include "problem/stored_rows.hpp"
 #include "sm90/tile_queue.cuh"
 
 namespace attnbench::kernels::fp8 {
@@ -38,21 +36,19 @@ class ForwardConsumer {
         continue;
       }
       sit_out(tiles_.own().begin);
-      first_step<false>(nullptr);
+      first_step<false>();
       int trailing = 0;
-      const Slot* ended = nullptr;
       while (true) {
         later_steps();
         trailing = tiles_.blocks() - tiles_.own().end;
-        ended = &tiles_.slot();
         if (trailing != 0) break;
         tiles_.next();
         if (!tiles_.own().holds(0)) break;
-        first_step<true>(ended);
+        first_step<true>();
       }
       issue_output();
       await_output();
-      store(*ended, softmax_, scale_log2_);
+      store(tiles_.number() - (trailing == 0 ? 1 : 0), softmax_);
       sit_out(trailing);
       if (trailing != 0) tiles_.next();
     }
@@ -66,31 +62,33 @@ class ForwardConsumer {
   static constexpr int kOutputs = Shared::kValueDim / 2;
   static constexpr int kEarlyWeights = Shared::kEarlyWeights;
   static constexpr int kFlushSteps = Shared::kFlushKeys / kBlockKeys;
+  static constexpr bool kCapped = Shared::kCapped;
   static constexpr bool kStoresFirst = kOutputs > 64;  // there are no registers for two tiles' softmaxes
-  static constexpr float kLiftLog2 = 4;
-  static constexpr float kLift = 16;
   static constexpr float kFallLog2 = 6;
 
   using Slot = typename Shared::Queue::Slot;
+  using FactCursor = sm90::Cursor<Shared::kFactStages>;
 
+  // With kOverlap, the tile before still owes its last P * V and its output.
   template <bool kOverlap>
-  __device__ __forceinline__ void first_step(const Slot* ended) {
+  __device__ __forceinline__ void first_step() {
     const int step = tiles_.own().begin;
     q_ring().wait_full(q_at_);
     issue_products<kOverlap>();
-    const float scale_before = scale_log2_;
-    scale_log2_ = params_.out.scale.log2 * score_scale(tiles_.tile(), 0);
+    await_facts();
+    scale_ = rows(tiles_.number()).scale(kCapped);
+    __syncwarp();
     await_scores<kOverlap>(step);
     if constexpr (kOverlap && kStoresFirst) {
       await_output();
-      store(*ended, softmax_, scale_before);
+      store(tiles_.number() - 1, softmax_);
     }
     const bool unmasked = tiles_.unmasked(step);
-    if (!unmasked) mask(step);
+    cap_and_mask(step, unmasked);
 
     const OnlineSoftmax before = softmax_;
     softmax_ = {};
-    Weigher weigh{scale_log2_};
+    Weigher weigh{scale_log2()};
     float unused[2];
     const bool fair = softmax_.raise<T>(scores_, weigh, unused);
     lift(weigh);
@@ -107,7 +105,7 @@ class ForwardConsumer {
     }
     pack_weights<0, kScores>(p_, [&](int i) { return scores_[i]; });
     ptx::pin(p_);
-    if constexpr (kOverlap && !kStoresFirst) store(*ended, before, scale_before);
+    if constexpr (kOverlap && !kStoresFirst) store(tiles_.number() - 1, before);
     o_started_ = false;
   }
 
@@ -116,8 +114,8 @@ class ForwardConsumer {
     for (int step = tiles_.own().begin + 1, flush_at = step + kFlushSteps;; flush_at += kFlushSteps) {
 #pragma unroll 1
       for (const int end = smaller(flush_at, tiles_.own().end); step < end; ++step) later_step(step);
-      if (step != flush_at) return;
-      if (long_sum().flush(o_, softmax_, scale_log2_, step == tiles_.own().begin + 1 + kFlushSteps))
+      if (__builtin_expect(step != flush_at, 1)) return;
+      if (long_sum().flush(o_, softmax_, scale_log2(), step == tiles_.own().begin + 1 + kFlushSteps))
         bet_.rest();
     }
   }
@@ -129,10 +127,11 @@ class ForwardConsumer {
 
     const bool unmasked = tiles_.unmasked(step);
     const bool bets = bet_.on() & unmasked;
-    Weigher weigh = softmax_.weigher(scale_log2_);
+    if constexpr (kCapped) cap_and_mask(step, unmasked);
+    Weigher weigh = softmax_.weigher(scale_log2());
     if (__builtin_expect(bets, 1) && __builtin_expect(bet(weigh), 1)) return;
 
-    if (!unmasked) mask(step);
+    if constexpr (!kCapped) cap_and_mask(step, unmasked);
     float correction[2];
     const bool fair = fall_and_raise(step, weigh, correction);
     bet_.observe(correction, fair && unmasked);
@@ -184,8 +183,8 @@ class ForwardConsumer {
     for (int half = 0; half < 2; ++half) {
       const float was = softmax_.reference[half];
       const bool falls = (faint >> half & 1) != 0;
-      if (falls) softmax_.reference[half] -= kFallLog2 * ptx::reciprocal(scale_log2_);
-      growth[half] = falls ? ptx::exp2((was - softmax_.reference[half]) * scale_log2_) : 1.F;
+      if (falls) softmax_.reference[half] -= kFallLog2 * ptx::reciprocal(scale_log2());
+      growth[half] = falls ? ptx::exp2((was - softmax_.reference[half]) * scale_log2()) : 1.F;
       softmax_.sum[half] *= growth[half];
     }
     const bool fair = softmax_.raise<T>(scores_, weigh, correction);
@@ -227,33 +226,36 @@ class ForwardConsumer {
     }
   }
 
-  __device__ __forceinline__ TileRow row(const Tile& tile, int half) const {
-    return params_.schedule.row<false>(tile, thread_.warpgroup, thread_.row(half));
+  __device__ __forceinline__ const Slot& slot(uint32_t number) const {
+    return shared_.queue.slot[number % Shared::Queue::kSlots];
   }
 
-  __device__ __forceinline__ int sequence(const Tile& tile, int half) const {
-    const Segments& segments = params_.pattern.segments;
-    const int first = tile.batch * segments.sequences;
-    return params_.scales_by_sequence ? first + segments.sequence_of(row(tile, half).token) : first;
+  __device__ __forceinline__ Rows<Shared::kPrepared> rows(uint32_t number) const {
+    const TokenFacts* staged = nullptr;
+    if constexpr (!Shared::kPrepared) staged = shared_.facts[FactCursor{number}.stage()];
+    return {params_,
+            slot(number).tile,
+            staged,
+            {thread_.warpgroup, thread_.warp, ptx::fresh_lane() & (kWarpThreads - 1)}};
   }
 
-  __device__ __forceinline__ float score_scale(const Tile& tile, int half) const {
-    const float scale = product_scale(params_.q_scale, params_.k_scale, sequence(tile, half), tile.kv_head);
+  __device__ __forceinline__ void await_facts() const {
+    if constexpr (!Shared::kPrepared) shared_.fact_ring.wait_full({tiles_.number()});
+  }
+
+  __device__ __forceinline__ void release_facts(uint32_t number) const {
     __syncwarp();
-    return scale;
+    if constexpr (!Shared::kPrepared) shared_.fact_ring.release_if({number}, thread_.lane == 0);
   }
 
-  // A thread's two rows share the first one's scale. If they lie in two sequences, every block is masked.
-  __device__ __forceinline__ void mask(int step) {
-    const Tile& tile = tiles_.tile();
-    if (params_.scales_by_sequence)
-      scale_rows(scores_, {1.F, __fdividef(score_scale(tile, 1), score_scale(tile, 0))});
-#pragma unroll
-    for (int half = 0; half < 2; ++half) {
-      mask_row(scores_, half, params_.pattern.only<0>().of_entry(tile.batch), row(tile, half).token,
-               tile.columns, first_key_of_step(tile, step, kBlockKeys), thread_.lane);
-    }
-    __syncwarp();
+  __device__ __forceinline__ float scale_log2() const {
+    return kCapped ? params_.out.scale.log2 : scale_;
+  }
+
+  __device__ __forceinline__ void cap_and_mask(int step, bool unmasked) {
+    if (!unmasked) rows(tiles_.number()).rescale(scores_);
+    if constexpr (kCapped) cap_scores<T>(scores_, {0, scale_});
+    if (!unmasked) rows(tiles_.number()).mask(scores_, first_key_of_step(tiles_.tile(), step, kBlockKeys));
   }
 
   __device__ __forceinline__ LongSum<kOutputs> long_sum() const {
@@ -262,28 +264,12 @@ class ForwardConsumer {
             thread.lane};
   }
 
-  __device__ __forceinline__ void store(const Slot& ended, OnlineSoftmax softmax, float scale_log2) {
-    const Tile& tile = ended.tile;
-    if (ended.share[thread_.warpgroup].blocks.size() > kFlushSteps)
-      long_sum().gather(o_, softmax, scale_log2);
+  __device__ __forceinline__ void store(uint32_t ended, OnlineSoftmax softmax) {
+    if (__builtin_expect(slot(ended).share[thread_.warpgroup].blocks.size() > kFlushSteps, 0))
+      long_sum().gather(o_, softmax, kCapped ? scale_log2() : rows(ended).scale(false));
     softmax.finish();
-    const auto factor = [&](int half) {
-      return scale_of(params_.v_scale, sequence(tile, half), tile.kv_head) * normaliser(softmax.sum[half]);
-    };
-    scale_rows(o_, {factor(0), factor(1)});
-    const int warp = 4 * thread_.warpgroup + thread_.warp;
-    sm90::store_staged<T>(o_, shared_.o[warp], params_.o,
-                          {0, tile.head, tile.first_token + kWarpRows * warp, tile.batch}, thread_.lane);
-    if (params_.out.lse != nullptr) {
-      ForwardOutput out = params_.out;
-      out.scale.log2 = scale_log2;
-#pragma unroll
-      for (int half = 0; half < 2; ++half) {
-        softmax.sum[half] /= kLift;
-        store_lse(out, tile, row(tile, half), softmax, half, thread_.lane);
-      }
-    }
-    __syncwarp();
+    rows(ended).store(o_, softmax, shared_.o[4 * thread_.warpgroup + thread_.warp]);
+    release_facts(ended);
   }
 
   // Lets blocks go by that only other warpgroups need.
@@ -302,6 +288,8 @@ class ForwardConsumer {
   __device__ __forceinline__ void skip_tile() {
     q_ring().wait_full(q_at_);
     q_ring().release(q_at_, thread_.lane);
+    await_facts();
+    release_facts(tiles_.number());
     sit_out(tiles_.blocks());
     tiles_.next();
   }
@@ -365,7 +353,7 @@ class ForwardConsumer {
 
   OnlineSoftmax softmax_;
   Bet bet_;
-  float scale_log2_ = 0;
+  float scale_ = 0;         // Rows::scale
   bool o_started_ = false;  // until then, P * V overwrites O
   float scores_[kScores];
   float o_[kOutputs];

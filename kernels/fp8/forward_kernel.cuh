@@ -1,43 +1,20 @@
-// The forward pass on Hopper's FP8 tensor cores, with V transposed beforehand. Its warps have the roles and
-// the barriers of sm90/forward_kernel.cuh.
+// The forward pass on Hopper's FP8 tensor cores.
+//
+//   Warp 0      draws tiles, publishes each in the queue, and loads its blocks of K and V.
+//   Warp 1      loads Q.
+//   Warps 2, 3  transpose each block of V where it has landed. If V is `prepared`, warp 2 loads it instead.
+//   The rest    are consumer warpgroups: forward_consumer.cuh.
+//
+// Warps 1 to 3 also look up each token's scales and keys, which would take a short tile's consumers a fifth
+// of their time.
 #pragma once
 
 #include "fp8/forward_consumer.cuh"
+#include "fp8/forward_shared.cuh"
 #include "plan/card.hpp"
 #include "sm90/query_loader.cuh"
 
 namespace attnbench::kernels::fp8 {
-
-template <typename Variant>
-struct ForwardShared {
-  static constexpr int kHeadDim = Variant::kConfig.head_dim;
-  static constexpr int kValueDim = Variant::kConfig.value_dim;
-  static constexpr int kWarpgroups = Variant::kConfig.warpgroups;
-  static constexpr int kBlockKeys = Variant::kConfig.block_keys;
-  static constexpr int kStages = Variant::kConfig.stages;
-  static constexpr int kQStages = Variant::kConfig.q_stages;
-  static constexpr int kEarlyWeights = Variant::kConfig.early_weights;
-  static constexpr int kFlushKeys = Variant::kConfig.flush_keys;
-  static constexpr bool kPingPong = Variant::kConfig.ping_pong;
-
-  using Warps = sm90::Roles<kWarpgroups, false>;
-  using Queue = sm90::TileQueue<kWarpgroups, kStages>;
-  // A column is a pair of elements.
-  using QTile = sm90::SharedTile<kWarpgroupRows, kHeadDim / 2>;
-  using KTile = sm90::SharedTile<kBlockKeys, kHeadDim / 2>;
-  using VTile = sm90::SharedTile<kValueDim, kBlockKeys / 2>;
-
-  QTile q[kWarpgroups][kQStages];
-  KTile k[kStages];
-  VTile v[kStages];
-  typename LongSum<kValueDim / 2>::Staging o[4 * kWarpgroups];
-  Flushed flushed[kWarpgroups][kWarpgroupThreads / 4];
-  Queue queue;
-
-  sm90::Ring<kQStages> q_ring[kWarpgroups];  // filled by TMA, released by each of the warpgroup's warps
-  sm90::Ring<kStages> k_ring;                // filled by TMA, released by every consumer warp
-  sm90::Ring<kStages> v_ring;
-};
 
 // Counts a share's blocks from the tile's last.
 struct Backwards {
@@ -62,40 +39,103 @@ __device__ __forceinline__ sm90::SlabMaps slab_maps(const CUtensorMap& map, int 
   return {map, map, box_pairs(columns)};
 }
 
-// corner(key) is that of the block from that key on.
-template <int kBlockKeys, int kRows, int kPairs, int kStages, typename CornerOf>
-__device__ __forceinline__ void load_blocks(const CUtensorMap& map, const Tile& tile,
-                                            sm90::SharedTile<kRows, kPairs> (&stages)[kStages],
-                                            sm90::Ring<kStages>& ring, sm90::Cursor<kStages>& at,
-                                            CornerOf corner) {
+template <int kKeys, int kRows, int kPairs, int kStages, typename Ring>
+__device__ __forceinline__ void load_block(const CUtensorMap& map, ptx::Corner corner,
+                                           sm90::SharedTile<kRows, kPairs>& stage, Ring& ring,
+                                           sm90::Cursor<kStages> at) {
   const sm90::SlabMaps maps = slab_maps(map, 2 * kPairs);
+  stage.load(maps, corner, ring.claim(at, maps.loaded_bytes(kKeys, kPairs)), ptx::cache_policy(false));
+}
+
+// By one thread.
+template <typename Shared>
+__device__ __forceinline__ void load_blocks(const ForwardParams& params, Shared& shared, const Tile& tile,
+                                            sm90::Cursor<Shared::kStages>& at) {
+  constexpr int kKeys = Shared::kBlockKeys;
 #pragma unroll 1
   for (int step = 0; step < tile.blocks; ++step, at.advance()) {
-    stages[at.stage()].load(maps, corner(first_key_of_step(tile, step, kBlockKeys)),
-                            ring.claim(at, maps.loaded_bytes(kRows, kPairs)), ptx::cache_policy(false));
+    const ptx::Corner corner{0, tile.kv_head, first_key_of_step(tile, step, kKeys), tile.batch};
+    load_block<kKeys>(params.k, corner, shared.k[at.stage()], shared.k_ring, at);
+    if constexpr (!Shared::kPrepared)
+      load_block<kKeys>(params.v, corner, shared.v[at.stage()].landed, shared.v_ring, at);
+  }
+}
+
+inline constexpr int kFactWarps = kTransposingWarps + 1;
+
+// By each of those. Rows past a warpgroup's last whole pack of heads take the token after its last.
+template <typename Shared>
+__device__ __forceinline__ void stage_facts(const ForwardParams& params, Shared& shared, const Tile& tile,
+                                            sm90::Cursor<Shared::kFactStages> at, int warp) {
+  if constexpr (!Shared::kPrepared) {
+    const int tokens = min(params.schedule.tile_tokens + 1, Shared::kTileRows);
+    shared.fact_ring.wait_empty(at);
+#pragma unroll 1
+    for (int first = warp * kWarpThreads; first < tokens; first += kFactWarps * kWarpThreads) {
+      const int index = first + ptx::fresh_lane();
+      shared.facts[at.stage()][index] = look_up_token(params, tile, index);
+    }
+    __syncwarp();
+    ptx::mbarrier_arrive_if(shared.fact_ring.full_barrier(at), ptx::fresh_lane() == 0);
+  }
+}
+
+// By each transposing warp.
+template <typename Shared>
+__device__ __forceinline__ void transpose_blocks(const ForwardParams& params, Shared& shared,
+                                                 const Tile& tile, sm90::Cursor<Shared::kStages>& at,
+                                                 int warp) {
+  const auto fresh = [&] { return SquareLane{warp, ptx::fresh_lane() & (kWarpThreads - 1)}; };
+  // Keys outside their bounds may be NaN, which a weight of zero would not hide.
+  if (__builtin_expect(params.pattern.segments.bounds.any(), 0)) {
+    shared.v_ring.wait_landed(at);
+    shared.v[at.stage()].clear_from(tile.columns.end - first_key_of_step(tile, 0, Shared::kBlockKeys),
+                                    fresh());
+  }
+#pragma unroll 1
+  for (int left = uniform(tile.blocks); left > 0; --left, at.advance()) {
+    const SquareLane own = fresh();
+    shared.v_ring.wait_landed(at);
+    shared.v[at.stage()].transpose(own);
+    shared.v_ring.finish(at, own.lane);
+  }
+}
+
+// By one thread.
+template <typename Shared>
+__device__ __forceinline__ void load_transposed(const ForwardParams& params, Shared& shared, const Tile& tile,
+                                                sm90::Cursor<Shared::kStages>& at) {
+#pragma unroll 1
+  for (int step = 0; step < tile.blocks; ++step, at.advance()) {
+    const ptx::Corner corner{first_key_of_step(tile, step, Shared::kBlockKeys) / 2, tile.kv_head, 0,
+                             tile.batch};
+    load_block<Shared::kValueDim>(params.v, corner, shared.v[at.stage()], shared.v_ring, at);
   }
 }
 
 template <typename Shared>
 __device__ __forceinline__ void produce(const ForwardParams& params, Shared& shared, int warp, int lane) {
-  constexpr int kBlockKeys = Shared::kBlockKeys;
   sm90::Cursor<Shared::kStages> at;
+  uint32_t number = 0;
   if (warp == 0) {
-    shared.queue.lead(Backwards{params.schedule}, params.pattern.only<0>(), params.tile_counter, kBlockKeys,
-                      lane, [&](const Tile& tile) {
-                        load_blocks<kBlockKeys>(params.k, tile, shared.k, shared.k_ring, at, [&](int key) {
-                          return ptx::Corner{0, tile.kv_head, key, tile.batch};
-                        });
-                      });
+    shared.queue.lead(Backwards{params.schedule}, params.pattern.only<0>(), params.tile_counter,
+                      Shared::kBlockKeys, lane,
+                      [&](const Tile& tile) { load_blocks(params, shared, tile, at); });
   } else if (warp == 1) {
-    if (ptx::elect_one())
-      sm90::load_q<Shared::kHeadDim / 2>(params.schedule, slab_maps(params.q, Shared::kHeadDim), shared);
-  } else if (warp == 2 && ptx::elect_one()) {
-    shared.queue.follow([&](const Tile& tile) {
-      load_blocks<kBlockKeys>(params.transposed_v, tile, shared.v, shared.v_ring, at, [&](int key) {
-        return ptx::Corner{key / 2, tile.kv_head, 0, tile.batch};
-      });
+    sm90::for_each_tile(shared.queue, [&](const Tile& tile) {
+      if (ptx::elect_one())
+        sm90::load_q<Shared::kHeadDim / 2>(params.schedule, tile, slab_maps(params.q, Shared::kHeadDim),
+                                           shared, {number});
+      __syncwarp();
+      stage_facts(params, shared, tile, {number++}, kTransposingWarps);
     });
+  } else if constexpr (!Shared::kPrepared) {
+    sm90::for_each_tile(shared.queue, [&](const Tile& tile) {
+      stage_facts(params, shared, tile, {number++}, warp & 1);
+      transpose_blocks(params, shared, tile, at, warp & 1);
+    });
+  } else if (warp == 2 && ptx::elect_one()) {
+    shared.queue.follow([&](const Tile& tile) { load_transposed(params, shared, tile, at); });
   }
 }
 
@@ -103,29 +143,35 @@ template <typename Shared>
 __device__ __forceinline__ void set_up(const ForwardParams& params, Shared& shared, int warp, int lane) {
   if (warp == 0) {
     shared.queue.init(lane);
-  } else if (warp == 1 && lane < 2) {
-    (lane == 0 ? shared.k_ring : shared.v_ring).init(1, 4 * Shared::kWarpgroups);
+  } else if (warp == 1 && lane == 0) {
+    shared.k_ring.init(1, 4 * Shared::kWarpgroups);
+  } else if (warp == 4 && lane == 0) {
+    shared.v_ring.init(Shared::kPrepared ? 1 : kTransposingWarps, 4 * Shared::kWarpgroups);
+  } else if (warp == 5 && lane == 0) {
+    shared.fact_ring.init(kFactWarps, 4 * Shared::kWarpgroups);
   } else if (warp == 2 && lane < Shared::kWarpgroups) {
     shared.q_ring[lane].init(1, 4);
   } else if (warp == 3 && lane == 0) {
     ptx::prefetch_map(params.q);
     ptx::prefetch_map(params.k);
-    ptx::prefetch_map(params.transposed_v);
-    ptx::prefetch_map(params.o);
+    ptx::prefetch_map(params.v);
+    if (params.warp_is_a_box) ptx::prefetch_map(params.o);
   }
+  if (kWarpgroupRows % params.schedule.pack.value() != 0) sm90::clear_for_wgmma(shared.q);
   ptx::fence_mbarrier_init();
   __syncthreads();
 }
 
 template <typename Variant>
-__global__ void __launch_bounds__(ForwardShared<Variant>::Warps::kThreads, 1)
+__global__ void __launch_bounds__(ForwardShared<Variant>::Warps::kThreads, Variant::kConfig.ctas_per_sm)
     forward_kernel(const __grid_constant__ ForwardParams params) {
   using Shared = ForwardShared<Variant>;
-  Shared& shared = shared_memory<Shared>();
+  Shared& shared = shared_memory<Shared, Variant::kConfig.ctas_per_sm>();
   const int warp = uniform(threadIdx.x / kWarpThreads);
   const int lane = threadIdx.x % kWarpThreads;
   set_up(params, shared, warp, lane);
-  ptx::wait_for_prerequisite();  // transposed V, and the index of the rows
+  ptx::wait_for_prerequisite();  // the index of the rows
+  if (params.out.splits > 1) ptx::launch_dependents();
 
   if (warp < 4) {
     Shared::Warps::become_producer();

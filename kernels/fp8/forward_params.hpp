@@ -17,15 +17,21 @@ struct ForwardConfig {
   int block_keys;
   int stages = 2;
   int q_stages = 1;
+  int fact_stages = 4;    // tiles whose TokenFacts can wait in shared memory
   int early_weights = 0;  // a thread's weights computed while P * V runs; each four cost a register
-  bool ping_pong = true;
+  bool ping_pong = false;
   // The tensor cores cut every product to 13 bits below the accumulator's first, so O loses about 2^-16 of
   // itself with each key that it has taken in. It is emptied this often.
   int flush_keys = 1024;
-  double tile_time = 1;  // against that of the first variant of its head size
+  unsigned features = 0;  // kSoftcap, which is then always on
+  int ctas_per_sm = 1;
+  // A first kernel has transposed V, which spares long tiles' shared memory the traffic. Such a variant
+  // stages no TokenFacts, and splits no keys.
+  bool prepared = false;
+  double key_ns = 1;  // TileTime's, fitted to the variant's times on an H200
+  int tile_keys = 0;
 
-  static constexpr unsigned features = 0;
-  static constexpr unsigned kCompiledApart = kEveryPattern;
+  static constexpr unsigned kCompiledApart = kEveryFeature;
 };
 
 // The pairs of elements in a row of a box, for a tile of so many columns. A box ends with the tile where it
@@ -38,7 +44,7 @@ ATTNBENCH_HOST_DEVICE int box_pairs(int columns) {
 struct ForwardParams {
   CUtensorMap q;
   CUtensorMap k;
-  CUtensorMap transposed_v;
+  CUtensorMap v;  // transposed, if the variant is `prepared`
   CUtensorMap o;
   TileSchedule schedule;
   Pattern pattern;
@@ -46,8 +52,9 @@ struct ForwardParams {
   attnbench_scale q_scale;
   attnbench_scale k_scale;
   attnbench_scale v_scale;
-  bool scales_by_sequence;  // of a packed batch
-  unsigned* tile_counter;   // zero before and after the launch
+  const int* row_sequences;  // of a packed batch whose sequences have scales of their own; else null
+  unsigned* tile_counter;    // zero before and after the launch
+  bool warp_is_a_box;        // of `o`, so that TMA can store its rows
 };
 
 }  // namespace attnbench::kernels::fp8

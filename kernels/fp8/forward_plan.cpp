@@ -1,14 +1,13 @@
 // Plans a forward pass whose Q, K and V are all in e4m3, and launches it.
 #include <algorithm>
-#include <cmath>
+#include <bit>
 
 #include "fp8/forward_params.hpp"
-#include "fp8/key_order.hpp"
 #include "fp8/prepare.hpp"
-#include "geometry/swizzle.hpp"
+#include "fp8/value_order.hpp"
 #include "plan/families.hpp"
 #include "plan/tile_counters.hpp"
-#include "plan/tiling.hpp"
+#include "plan/tile_time.hpp"
 #include "sm90/launch.hpp"
 
 namespace attnbench::kernels::fp8 {
@@ -16,7 +15,7 @@ namespace {
 
 using Kernel = CompiledKernel<ForwardConfig>;
 
-CUtensorMap map_of_pairs(const TensorView& view, int box_rows, int tile_columns) {
+CUtensorMap map_of_pairs(const TensorView& view, int box_rows, int tile_columns, int box_heads = 1) {
   const attnbench_tensor& bytes = view.tensor;
   return sm90::tensor_map(
       {{bytes.data, bytes.batch_stride / 2, bytes.head_stride / 2, bytes.token_stride / 2},
@@ -25,7 +24,7 @@ CUtensorMap map_of_pairs(const TensorView& view, int box_rows, int tile_columns)
        view.heads,
        view.tokens,
        view.head_dim / 2},
-      box_rows, 1, box_pairs(tile_columns));
+      box_rows, box_heads, box_pairs(tile_columns));
 }
 
 // Its "tokens" are V's channels.
@@ -40,48 +39,64 @@ TensorView transposed_values(const Problem& problem, void* data) {
           keys};
 }
 
-bool has_scales_by_sequence(const Problem& problem) {
-  const auto differs = [](const attnbench_scale& scale) {
-    return scale.data != nullptr && scale.sequence_stride != 0;
-  };
-  return problem.sequences > 1 &&
-         (differs(problem.q_scale) || differs(problem.k_scale) || differs(problem.v_scale));
+int64_t transposed_bytes(const Problem& problem) {
+  return problem.batch * transposed_values(problem, nullptr).tensor.batch_stride;
+}
+
+Tiling choose_tiling(const Problem& problem, const Card& card, const ForwardConfig& config) {
+  Tiling tiling = fit_to_mask(problem, pattern_of(problem), {config.warpgroups, kWarpgroupRows},
+                              config.block_keys, card.sms);
+  if (config.prepared) tiling.column_alignment = kKeyGroup;
+  return spread(problem, tiling, config.prepared ? 1 : card.sms * config.ctas_per_sm, kLeastTileSplitKeys);
+}
+
+double estimate_time(const Problem& problem, const Card& card, const ForwardConfig& config) {
+  constexpr double kLaunchNs = 2000;
+  constexpr double kTransposedBytesANs = 1600;
+  const double prepare_ns = kLaunchNs + static_cast<double>(transposed_bytes(problem)) / kTransposedBytesANs;
+  return estimate_ns(problem, card, choose_tiling(problem, card, config),
+                     {config.block_keys, config.ctas_per_sm, config.key_ns, config.tile_keys}) +
+         (config.prepared ? prepare_ns : 0);
 }
 
 Plan plan_on_fp8_cores(const Problem& problem, const Card& card, const Kernel& kernel) {
   const ForwardConfig& config = kernel.config;
-  Tiling tiling = fit_to_mask(problem, pattern_of(problem), {config.warpgroups, kWarpgroupRows},
-                              config.block_keys, card.sms);
-  tiling.column_alignment = kKeyGroup;
+  const Tiling tiling = choose_tiling(problem, card, config);
   WorkspaceLayout layout;
   const TileCounters counters(layout);
-  const size_t values =
-      layout.add<uint8_t>(problem.batch * transposed_values(problem, nullptr).tensor.batch_stride);
+  const size_t values = layout.add<uint8_t>(config.prepared ? transposed_bytes(problem) : 0);
   const ForwardPass pass(problem, tiling, true, layout);
 
   const auto launch_all = [=](std::byte* workspace, cudaStream_t stream) {
-    const TensorView v = transposed_values(problem, workspace + values);
-    ForwardParams params{.q = map_of_pairs(problem.q, kWarpgroupRows, config.head_dim),
+    const TensorView transposed = transposed_values(problem, workspace + values);
+    const int pack = tiling.pack;
+    ForwardParams params{.q = map_of_pairs(problem.q, kWarpgroupRows / pack, config.head_dim, pack),
                          .k = map_of_pairs(problem.k, config.block_keys, config.head_dim),
-                         .transposed_v = map_of_pairs(v, config.value_dim, config.block_keys),
-                         .o = sm90::tensor_map(problem.o, kWarpRows),
+                         .v = config.prepared ? map_of_pairs(transposed, config.value_dim, config.block_keys)
+                                              : map_of_pairs(problem.v, config.block_keys, config.value_dim),
                          .q_scale = problem.q_scale,
                          .k_scale = problem.k_scale,
                          .v_scale = problem.v_scale,
-                         .scales_by_sequence = has_scales_by_sequence(problem)};
-    Launch what = launch_of(kernel, problem.dtype, std::min(pass.schedule().tiles, card.sms));
-    what.dependent = true;
-    if (pass.schedule().tiles > what.ctas) params.tile_counter = counters.zeroed(workspace, stream);
+                         .row_sequences = pass.index().sequences(workspace),
+                         .warp_is_a_box = std::has_single_bit(static_cast<unsigned>(pack))};
+    if (params.warp_is_a_box)
+      params.o = sm90::tensor_map(problem.o, ceil_div(kWarpRows, pack), std::min(pack, kWarpRows));
+    const int tiles = pass.schedule().tiles;
+    Launch what = launch_of(kernel, problem.dtype, std::min(tiles, card.sms * config.ctas_per_sm));
+    if (tiles > what.ctas) params.tile_counter = counters.zeroed(workspace, stream);
     pass.run(workspace, stream,
              [&](const TileSchedule& schedule, const Pattern& pattern, const ForwardOutput& out) {
                params.schedule = schedule;
                params.pattern = pattern;
                params.out = out;
-               transpose_values(problem, static_cast<int>(v.head_dim), v.tensor.data, stream);
+               if (config.prepared)
+                 transpose_values(problem, static_cast<int>(transposed.head_dim), transposed.tensor.data,
+                                  stream);
+               what.dependent = config.prepared || pattern.segments.any();
                launch(what, &params, stream);
              });
   };
-  return {full_name(kernel), layout.bytes(), launch_all};
+  return {full_name(kernel) + describe_spread(tiling), layout.bytes(), launch_all};
 }
 
 // The same problem with Q in bf16, as dense [batch, seq, heads, head_dim] at `data`.
@@ -106,32 +121,19 @@ std::optional<Plan> plan_served(const Problem& problem, const Card& card) {
               }};
 }
 
-// Few queries wait for memory, and would take longer to transpose V than to use it.
-bool suits_fp8_cores(const Problem& problem, const Card& card) {
-  constexpr int64_t kLong = 1024;
-  const int64_t sequences = std::max<int64_t>(problem.sequences, 1);
-  const int64_t queries = problem.seq / sequences;
+// Few queries against long keys only wait for memory, which the kernels for caches stream best.
+bool suits_fp8_cores(const Problem& problem) {
+  constexpr int64_t kLongKeys = 1024;
   if (has_cached_keys(problem)) return false;  // the mean may hide decodes
-  if (problem.seq_kv / sequences < kLong) return queries > kWarpRows || problem.seq == problem.seq_kv;
-  const bool fills_card = count_query_tiles(problem, {2, kWarpgroupRows}) >= card.sms / 2;
-  return fills_card && queries > kWarpgroupRows && queries * problem.group() > int64_t{4} * kWarpgroupRows;
-}
-
-// Tiles of one length run in whole waves.
-double estimate_time(const Problem& problem, const Card& card, const ForwardConfig& config) {
-  const double waves =
-      static_cast<double>(count_query_tiles(problem, {config.warpgroups, kWarpgroupRows})) / card.sms;
-  const bool even = !problem.causal && !is_packed(problem);
-  return config.tile_time * (even ? std::ceil(waves) : std::max(waves, 1.0));
+  return problem.seq * problem.group() > kWarpgroupRows || problem.seq_kv < kLongKeys;
 }
 
 }  // namespace
 
 std::optional<Plan> plan_forward(const Problem& problem, const Card& card) {
-  const bool plain = !is_paged(problem) && problem.softcap == 0 && !problem.sinks;
   const auto usable = [&](const Kernel& kernel) {
-    return plain &&
-           (problem.variant.empty() ? suits_fp8_cores(problem, card) : kernel.name == problem.variant);
+    return !is_paged(problem) &&
+           (problem.variant.empty() ? suits_fp8_cores(problem) : kernel.name == problem.variant);
   };
   const std::vector<const Kernel*> kernels = tightest_kernels<ForwardConfig>(problem, card, usable);
   if (kernels.empty()) return plan_served(problem, card);

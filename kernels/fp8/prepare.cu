@@ -1,7 +1,7 @@
 #include "fp8/prepare.hpp"
 
 #include "common/element.cuh"
-#include "fp8/key_order.hpp"
+#include "fp8/value_order.hpp"
 #include "geometry/segments.hpp"
 #include "plan/card.hpp"
 #include "ptx/sync.cuh"

@@ -7,7 +7,7 @@
 
 namespace attnbench::kernels::fp8 {
 
-// FP8 tensor cores sum only along a row in memory, so P V needs V as dense [batch, kv_heads, channels, keys].
+// Makes V a dense [batch, kv_heads, channels, keys], with its keys in the order of key_at.
 // `padded_keys` is a multiple of kKeyGroup. Keys that do not exist, or lie outside their bounds, become
 // zeros.
 void transpose_values(const Problem& problem, int padded_keys, void* to, cudaStream_t stream);

@@ -24,7 +24,7 @@ template <typename Variant>
 struct DecodeShared {
   static constexpr int kHeadDim = Variant::kConfig.head_dim;
   static constexpr int kValueDim = Variant::kConfig.value_dim;
-  static constexpr bool kQuantised = Variant::kConfig.quantised;
+  static constexpr bool kQuantised = false;
   static constexpr bool kTakesFewRows = false;
   static constexpr int kCtas = Variant::kConfig.ctas;
   static constexpr int kBlockKeys = mla::kBlockKeys;
@@ -38,7 +38,7 @@ struct DecodeShared {
   static constexpr int kHeldColumns = 384;  // of Q, in the scorer's registers
 
   using Queue = sm90::ServingQueue<1, kStages>;
-  using KTile = sm90::CacheTile<kBlockKeys, kHeadDim, kQuantised, kCtas == 2>;
+  using KTile = sm90::CacheTile<kBlockKeys, kHeadDim, sm90::Stored::k16Bit, kCtas == 2>;
   using PTile = sm90::SharedTile<kWarpgroupRows, kBlockKeys>;
   using ByRows = float2[kWarpgroupRows / 2];  // as four neighbouring threads hold them
 
@@ -49,8 +49,8 @@ struct DecodeShared {
   ByRows correction[kStages];  // of O, before the block is added
   ByRows factor[kStages];      // of O, after a tile's last block
 
-  sm90::CacheRing<kStages> k_ring;  // released by each adding warp of the cluster
-  uint64_t scoring[kStages];        // each scoring warp arrives at these two
+  sm90::LandingRing<kStages> k_ring;  // released by each adding warp of the cluster
+  uint64_t scoring[kStages];          // each scoring warp arrives at these two
   uint64_t weighed[kStages];
   uint64_t tile_ending;
   serving::SharedSchedule<sm90::kSchedulingWarps> schedule;
@@ -148,8 +148,7 @@ class Scorer {
   }
 
   __device__ __forceinline__ void weigh(const RequestTile& tile, int block, bool unmasked) {
-    const ScoreScale scale =
-        Shared::kQuantised ? params_.out.scale.times(tile.score_scale) : params_.out.scale;
+    const ScoreScale scale = params_.out.scale;
     if (__builtin_expect(scale.capped(), 0)) cap_scores<T>(scores_, scale);
     if (__builtin_expect(!unmasked, 0)) {
 #pragma unroll
@@ -305,7 +304,7 @@ __device__ __forceinline__ void set_up(const ServingParams& params, Shared& shar
   } else if (warp == 0) {
     shared.queue.init(lane);
   } else if (warp == 1 && lane == 0) {
-    shared.k_ring.init(params.box_keys == 0, Shared::kFinishingWarps, 8 * Shared::kCtas);
+    shared.k_ring.init(Shared::kFinishingWarps, 8 * Shared::kCtas, params.box_keys == 0);
   } else if (warp == 2 && lane < Shared::kStages) {
     ptx::mbarrier_init(ptx::shared_address(&shared.scoring[lane]), 4);
     ptx::mbarrier_init(ptx::shared_address(&shared.weighed[lane]), 4);

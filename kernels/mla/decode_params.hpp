@@ -11,8 +11,7 @@ inline constexpr int kBlockKeys = 48;
 struct DecodeConfig {
   int head_dim;
   int value_dim;
-  bool quantised = false;  // the cache is in e4m3
-  int ctas = 1;            // of a cluster, which share their keys; two cannot gather
+  int ctas = 1;  // of a cluster, which share their keys; two cannot gather
 
   static constexpr unsigned features = 0;
   static constexpr unsigned kCompiledApart = kEveryPattern;

@@ -14,6 +14,8 @@
 
 namespace attnbench::kernels {
 
+inline constexpr int kMaxHeadDim = 256;  // but for MLA
+
 // A valid call that no compiled kernel covers. Every other exception is an error.
 class Unsupported : public std::runtime_error {
  public:

@@ -3,6 +3,17 @@
 #include <algorithm>
 
 namespace attnbench::kernels {
+namespace {
+
+bool has_scales_by_sequence(const Problem& problem) {
+  const auto differs = [](const attnbench_scale& scale) {
+    return scale.data != nullptr && scale.sequence_stride != 0;
+  };
+  return problem.sequences > 1 &&
+         (differs(problem.q_scale) || differs(problem.k_scale) || differs(problem.v_scale));
+}
+
+}  // namespace
 
 int64_t count_query_tiles(const Problem& problem, const Tiling& tiling) {
   return count_tiles(problem.batch, problem.heads, problem.seq, tiling);
@@ -95,7 +106,7 @@ ForwardPass::ForwardPass(const Problem& problem, const Tiling& tiling, bool hopp
       hopper_(hopper),
       schedule_(
           make_schedule(problem.batch, problem.heads, problem.kv_heads, pattern_of(problem).band, tiling)),
-      index_(pattern_of(problem), problem.batch, schedule_, layout) {
+      index_(pattern_of(problem), problem.batch, schedule_, layout, has_scales_by_sequence(problem)) {
   const int64_t split_rows = tiling.splits > 1 ? problem.query_rows() * tiling.splits : 0;
   split_o_ = layout.add<float>(split_rows * problem.value_dim());
   split_state_ = layout.add<float>(split_rows * 2);

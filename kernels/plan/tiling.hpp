@@ -34,17 +34,24 @@ Tiling spread(const Problem& problem, Tiling tiling, int wanted_tiles, int least
 // Such as "/pack4/split8"; empty without either.
 std::string describe_spread(const Tiling& tiling);
 
-// What segments take of a workspace: each row's range of columns, and the order of the last tiles.
+// What segments take of a workspace: each row's range of columns, the order of the last tiles, and if asked
+// for, each packed row's sequence.
 class RowIndex {
  public:
-  RowIndex(const Pattern& pattern, int64_t batch, const TileSchedule& schedule, WorkspaceLayout& layout);
+  RowIndex(const Pattern& pattern, int64_t batch, const TileSchedule& schedule, WorkspaceLayout& layout,
+           bool with_sequences = false);
 
   // Enqueues the kernel that fills it, and points the pattern and the schedule to it. Does nothing without
   // segments. `early` launches it as a dependent of another such kernel.
   void build(Pattern& pattern, TileSchedule& schedule, std::byte* workspace, bool early,
              cudaStream_t stream) const;
 
+  // Null unless asked for.
+  [[nodiscard]] int* sequences(std::byte* workspace) const;
+
  private:
+  bool with_sequences_;
+  size_t sequences_ = 0;
   size_t ranges_ = 0;
   size_t order_ = 0;
   int ranges_in_all_ = 0;
@@ -58,6 +65,7 @@ class ForwardPass {
   ForwardPass(const Problem& problem, const Tiling& tiling, bool hopper, WorkspaceLayout& layout);
 
   [[nodiscard]] const TileSchedule& schedule() const { return schedule_; }
+  [[nodiscard]] const RowIndex& index() const { return index_; }
 
   void run(std::byte* workspace, cudaStream_t stream,
            const std::function<void(const TileSchedule&, const Pattern&, const ForwardOutput&)>&

@@ -71,6 +71,12 @@ __device__ __forceinline__ void store_matrices(uint32_t row, const uint32_t* r) 
                : "memory");
 }
 
+__device__ __forceinline__ void store_matrices_transposed(uint32_t row, const uint32_t* r) {
+  asm volatile("stmatrix.sync.aligned.m8n8.x4.trans.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(row), "r"(r[0]),
+               "r"(r[1]), "r"(r[2]), "r"(r[3])
+               : "memory");
+}
+
 // d[16 x 8] += a[16 x k] * b[k x 8], where k is 32 bytes of T. float stands for tf32.
 template <typename T>
 __device__ __forceinline__ void mma(float* d, const uint32_t* a, const uint32_t* b) {

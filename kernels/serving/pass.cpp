@@ -29,7 +29,7 @@ Costs estimate_costs(const Problem& problem, const KernelShape& kernel) {
   const int64_t channels = problem.head_dim + problem.value_dim();
   const int64_t stored = kernel.values_are_keys ? problem.head_dim : channels;
   const auto bytes = static_cast<double>(stored * element_bytes(problem.k.dtype));
-  const double flops = 2.0 * kernel.groups * kernel.group_rows * static_cast<double>(channels);
+  const double flops = 2.0 * kernel.paced_rows * static_cast<double>(channels);
   const auto block_keys = static_cast<float>(kernel.block_keys);
   const auto memory_block = static_cast<float>(std::max(kFlopsAByte * bytes / flops, 1.0));
   constexpr float kHeadroom = 1.15F;

@@ -15,7 +15,8 @@ struct KernelShape {
   int block_keys;
   int key_alignment = 1;  // a power of two
   int ctas;
-  bool values_are_keys = false;  // and are loaded once
+  bool values_are_keys = false;          // and are loaded once
+  int paced_rows = groups * group_rows;  // a block takes as long as the products of so many rows
 };
 
 class Pass {

@@ -31,6 +31,11 @@ __device__ __forceinline__ float finish_row(const Params& params, const RequestT
   return factor * normaliser(softmax.sum[half]);
 }
 
+// Where a split's row of O goes.
+__device__ __forceinline__ float* split_row(const Params& params, const RequestTile& tile, TileRow row) {
+  return params.out.split_o + int64_t{params.schedule.tiler.slot(tile, row)} * params.out.value_dim;
+}
+
 // `o` holds the columns from `first_column` on.
 template <typename T, bool kInterleaved, int kCount>
 __device__ __forceinline__ void store_row(const Params& params, const RequestTile& tile, TileRow row,
@@ -38,8 +43,7 @@ __device__ __forceinline__ void store_row(const Params& params, const RequestTil
   const ForwardOutput& out = params.out;
   const int columns = row.exists ? out.value_dim - first_column : 0;
   if (tile.plan.splits > 1) {
-    float* to = out.split_o + int64_t{params.schedule.tiler.slot(tile, row)} * out.value_dim;
-    store_product<kInterleaved>(o, half, to + first_column, columns, lane);
+    store_product<kInterleaved>(o, half, split_row(params, tile, row) + first_column, columns, lane);
   } else {
     T* to = row_of<T>(out.o, tile.batch, row.head, row.token);
     store_product<kInterleaved>(o, half, to + first_column, columns, lane);
@@ -54,7 +58,7 @@ __device__ __forceinline__ void store_eight(const Params& params, const RequestT
   const float factor = finish_row(params, tile, row, softmax, 0, column == 0 ? 0 : 1);
   if (!row.exists || column >= out.value_dim) return;
   if (tile.plan.splits > 1) {
-    float* to = out.split_o + int64_t{params.schedule.tiler.slot(tile, row)} * out.value_dim + column;
+    float* to = split_row(params, tile, row) + column;
 #pragma unroll
     for (int i = 0; i < 8; i += 4)
       *reinterpret_cast<float4*>(to + i) = {factor * o[i], factor * o[i + 1], factor * o[i + 2],

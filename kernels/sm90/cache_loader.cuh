@@ -5,43 +5,26 @@
 // e4m3 in place, and arrive at the "full" barrier for which the consumers wait.
 #pragma once
 
+#include "sm90/landing_ring.cuh"
 #include "sm90/serving_params.hpp"
 #include "sm90/tile_io.cuh"
 
 namespace attnbench::kernels::sm90 {
 
-template <int kStages>
-struct CacheRing : Ring<kStages> {
-  uint64_t landed[kStages];
+// How a block lies in shared memory. One that is widened there lands with each 128 columns in the first of
+// the two slabs that they will fill.
+enum class Stored { k16Bit, kWidened, kE4m3 };
 
-  __device__ __forceinline__ void init(bool gathered, int finishing_warps, int consumer_warps) {
-    Ring<kStages>::init(finishing_warps, consumer_warps);
-#pragma unroll
-    for (int stage = 0; stage < kStages; ++stage)
-      ptx::mbarrier_init(ptx::shared_address(&landed[stage]), gathered ? kWarpThreads : 1);
-  }
-
-  __device__ __forceinline__ uint32_t landed_barrier(Cursor<kStages> at) const {
-    return ptx::shared_address(&landed[at.stage()]);
-  }
-
-  // By a finishing warp, for a block that stays as it lands.
-  __device__ __forceinline__ void pass_on(Cursor<kStages> at, int lane) const {
-    ptx::mbarrier_wait(landed_barrier(at), at.parity());
-    ptx::mbarrier_arrive_if(this->full_barrier(at), lane == 0);
-  }
-};
-
-// A block of K or V. In e4m3, each 128 columns land in the first of the two slabs that they will fill.
-// With kPaired, both CTAs of a cluster want the block, and each loads half of it for both.
-template <int kRows, int kColumns, bool kQuantised, bool kPaired = false>
-struct CacheTile : SharedTile<kRows, kColumns> {
+// A block of K or V. With kPaired, both CTAs of a cluster want the block, and each loads half of it for both.
+template <int kRows, int kColumns, Stored kStored, bool kPaired = false>
+struct CacheTile : SharedTile<kRows, kStored == Stored::kE4m3 ? kColumns / 2 : kColumns> {
+  static constexpr bool kQuantised = kStored != Stored::k16Bit;
   static constexpr int kElementBytes = kQuantised ? 1 : 2;
   static constexpr int kLandedColumns = kSlabRowBytes / kElementBytes;
   static constexpr int kLandedSlabs = ceil_div(kColumns, kLandedColumns);
 
   __device__ __forceinline__ uint32_t landing(int row, int slab) const {
-    return this->address(row, slab * kLandedColumns / kSlabColumns);
+    return this->address(row, kStored == Stored::kWidened ? 2 * slab : slab);
   }
 
   static __device__ __forceinline__ int keys_of(const Tile& tile, int block) {
@@ -53,7 +36,8 @@ struct CacheTile : SharedTile<kRows, kColumns> {
   template <bool kShallow, int kStages, typename Before>
   static __device__ __forceinline__ void load(CacheTile (&stages)[kStages], const ServingParams& params,
                                               KeyTensor which, const serving::RequestTile& tile,
-                                              CacheRing<kStages>& ring, Cursor<kStages>& at, Before before) {
+                                              LandingRing<kStages>& ring, Cursor<kStages>& at,
+                                              Before before) {
     if (kPaired || params.box_keys != 0) {
       for_each_block<1>(params, tile, params.box_keys, [&](int block, Pages<1> pages) {
         before(block);
@@ -90,18 +74,16 @@ struct CacheTile : SharedTile<kRows, kColumns> {
 
   // By each of kWarps whole warps.
   template <typename T, int kWarps, int kStages>
-  __device__ __forceinline__ void finish(const Tile& tile, int block, bool is_value, CacheRing<kStages>& ring,
-                                         Cursor<kStages> at, int warp, int lane) {
+  __device__ __forceinline__ void finish(const Tile& tile, int block, bool is_value,
+                                         LandingRing<kStages>& ring, Cursor<kStages> at, int warp, int lane) {
     const int keys = keys_of(tile, block);
-    ptx::mbarrier_wait(ring.landed_barrier(at), at.parity());
+    ring.wait_landed(at);
     if constexpr (kQuantised) {
       widen<T, kWarps>(keys, warp, kLandedSlabs > 1 ? ptx::fresh_lane() : lane);  // wide rows would spill
     } else if (is_value) {                                                        // the mask cures K
       clear_from<kWarps>(keys, warp, lane);
     }
-    ptx::fence_async_shared();
-    __syncwarp();
-    ptx::mbarrier_arrive_if(ring.full_barrier(at), lane == 0);
+    ring.finish(at, lane);
   }
 
  private:
@@ -152,7 +134,7 @@ struct CacheTile : SharedTile<kRows, kColumns> {
   template <bool kShallow, int kStages>
   __device__ __forceinline__ void load_boxes(const ServingParams& params, KeyTensor which,
                                              const serving::RequestTile& tile, int block, int page,
-                                             CacheRing<kStages>& ring, Cursor<kStages> at) {
+                                             LandingRing<kStages>& ring, Cursor<kStages> at) {
     const int first = ptx::fresh_lane() * params.box_keys;
     const bool loads = first < keys_of(tile, block);
     const CacheSlot own{page, params.pages.token_of(tile.first_column(block, kRows) + first)};
@@ -201,7 +183,7 @@ struct CacheTile : SharedTile<kRows, kColumns> {
   template <int kStages>
   __device__ __forceinline__ void gather(const ServingParams& params, KeyTensor which,
                                          const serving::RequestTile& tile, int block, Pages<kRounds> pages,
-                                         CacheRing<kStages>& ring, Cursor<kStages> at) {
+                                         LandingRing<kStages>& ring, Cursor<kStages> at) {
     using Element = std::conditional_t<kQuantised, uint8_t, uint16_t>;
     constexpr int kBatch = kLandedSlabs > 2 ? 2 : 4;  // of shuffles, which hides their latency
     const unsigned lane = ptx::fresh_lane() & (kWarpThreads - 1);

@@ -6,6 +6,7 @@
 
 #include "geometry/swizzle.hpp"
 #include "plan/families.hpp"
+#include "plan/tile_time.hpp"
 
 namespace attnbench::kernels::sm90 {
 namespace {
@@ -28,9 +29,7 @@ bool waits_for_keys(const Problem& problem) {
 }
 
 Tiling choose_tiling(const Problem& problem, const Card& card, const ForwardConfig& config) {
-  // A split of fewer keys saves less than its merge costs: with whole tiles of queries, and with a few rows.
-  constexpr int kLeastTileSplitKeys = 512;
-  constexpr int kLeastRowSplitKeys = 128;
+  constexpr int kLeastRowSplitKeys = 128;  // as kLeastTileSplitKeys, for a few rows
   const Tiling tiling = fit_to_mask(problem, pattern_of(problem), {config.warpgroups, kWarpgroupRows},
                                     config.block_keys, card.sms);
   if (!config.decode) return tiling;
@@ -40,48 +39,12 @@ Tiling choose_tiling(const Problem& problem, const Card& card, const ForwardConf
   return spread(problem, tiling, problem.softcap != 0 ? ctas : ctas / 2, kLeastRowSplitKeys);
 }
 
-// A packed batch's tiles start anywhere. One streams the keys of its first row, and those that each further
-// row brings.
-Lengths estimate_keys(const Problem& problem, const Tiling& tiling, int block_keys) {
-  const Pattern pattern = pattern_of(problem);
-  if (!is_packed(problem)) return estimate_lengths(pattern, tiling, block_keys);
-  const Lengths of_a_row = estimate_lengths(pattern, {1, 1}, 1);
-  const int tile_tokens = tiling.groups * (tiling.group_rows / tiling.pack);
-  const double keys_a_row = static_cast<double>(problem.seq_kv) / static_cast<double>(problem.seq);
-  const double further = (tile_tokens - 1) * keys_a_row + block_keys / 2.0;
-  constexpr double kLongestOverMean = 2;  // beyond what estimate_lengths allows
-  const auto all = static_cast<double>(round_up<int64_t>(problem.seq_kv, block_keys));
-  return {std::min(of_a_row.mean + further, all),
-          std::min(kLongestOverMean * of_a_row.longest + further, all)};
-}
-
-double estimate_ns(const Problem& problem, const Card& card, const ForwardChoice& choice) {
-  constexpr double kIdleShare = 0.75;  // of a block's time, for a warpgroup that lets it go by
-  constexpr double kTailTiles = 0.2;   // how long the card runs part full, when tiles are uneven
-  constexpr double kSplitKeys = 384;   // writing a split in fp32 and reading it again
-  constexpr double kMergeNs = 3000;
+TileTime time_of(const Problem& problem, const ForwardConfig& config) {
   constexpr double kTanhNs = 2.1;  // what a softcap adds to a key
   constexpr double kPolynomialNs = 1;
-  const Tiling& tiling = choice.tiling;
-  const ForwardConfig& config = choice.kernel->config;
-  Tiling of_one = tiling;
-  of_one.groups = 1;
-  const auto tiles = static_cast<double>(count_query_tiles(problem, tiling));
-  const Lengths streamed = estimate_keys(problem, tiling, config.block_keys);
-  const double busy_warpgroups = static_cast<double>(count_query_tiles(problem, of_one)) / tiles *
-                                 estimate_keys(problem, of_one, config.block_keys).mean / streamed.mean;
-  const bool split = tiling.splits > 1;
   const double cap_ns = config.polynomial_cap ? kPolynomialNs : kTanhNs;
-  const double key_ns = config.key_ns + (problem.softcap != 0 ? cap_ns : 0);
-  const auto tile_ns = [&](double keys) {
-    return key_ns * (keys / tiling.splits * std::lerp(busy_warpgroups, config.warpgroups, kIdleShare) +
-                     config.warpgroups * (config.tile_keys + (split ? kSplitKeys : 0)));
-  };
-  const double waves = tiles / (card.sms * config.ctas_per_sm);
-  const double ns = streamed.even() && !is_packed(problem)
-                        ? std::ceil(waves) * tile_ns(streamed.mean)
-                        : std::max(tile_ns(streamed.longest), (waves + kTailTiles) * tile_ns(streamed.mean));
-  return ns + (split ? kMergeNs : 0);
+  return {config.block_keys, config.ctas_per_sm, config.key_ns + (problem.softcap != 0 ? cap_ns : 0),
+          config.tile_keys};
 }
 
 // Dropout is always on in a kernel that has it. A twin for a softcap and sinks runs nothing else.
@@ -138,7 +101,8 @@ ForwardChoice choose_forward(const Problem& problem, const Card& card) {
   double best_ns = INFINITY;
   for (const Kernel* kernel : kernels) {
     const ForwardChoice choice{kernel, choose_tiling(problem, card, kernel->config)};
-    const double ns = kernels.size() > 1 ? estimate_ns(problem, card, choice) : 0;
+    const double ns =
+        kernels.size() > 1 ? estimate_ns(problem, card, choice.tiling, time_of(problem, kernel->config)) : 0;
     if (ns >= best_ns) continue;
     best = choice;
     best_ns = ns;

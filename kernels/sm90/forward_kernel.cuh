@@ -84,7 +84,13 @@ __device__ __forceinline__ void produce(const ForwardParams& params, Shared& sha
   Cursor<Shared::kStages> at;
   if (warp == 1) {
     const SlabMaps maps(params.q, params.trimmed_q, params.last_columns[kK]);
-    if (ptx::elect_one()) load_q<Shared::kHeadDim>(params.schedule, maps, shared, params.q_leaves_l2_first);
+    if (ptx::elect_one()) {
+      Cursor<Shared::kQStages> q_at;
+      shared.queue.follow([&](const Tile& tile) {
+        load_q<Shared::kHeadDim>(params.schedule, tile, maps, shared, q_at, params.q_leaves_l2_first);
+        q_at.advance();
+      });
+    }
   } else if constexpr (Shared::kSkips) {
     if (warp == 0) schedule_sparse(params, shared, lane);
     if (warp == 2) load_sparse<kV>(params, shared);

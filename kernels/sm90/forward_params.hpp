@@ -31,8 +31,7 @@ struct ForwardConfig {
   // A softcap and sinks, at run time. Their code slows short tiles even when they are off.
   bool score_options = (features & kPairMask) != 0;
   int ctas_per_sm = 1;  // CTAs that fit an SM
-  // What the choice between variants goes by, fitted to their times on an H100: a warpgroup's time for a key,
-  // and how many keys' time it takes to start a tile and to store it.
+  // TileTime's, fitted to the variant's times on an H100.
   double key_ns = 0;  // 0 where a rule chooses
   int tile_keys = 0;
 

@@ -6,31 +6,26 @@
 
 namespace attnbench::kernels::sm90 {
 
-// By one thread, which follows the queue. A warpgroup without rows gets a Q too, which keeps the rings in
-// step.
+// By one thread. A warpgroup without rows gets a Q too, which keeps the rings in step.
 template <int kColumns, typename Shared>
-__device__ __forceinline__ void load_q(const TileSchedule& schedule, SlabMaps maps, Shared& shared,
-                                       bool read_once = true) {
+__device__ __forceinline__ void load_q(const TileSchedule& schedule, const Tile& tile, SlabMaps maps,
+                                       Shared& shared, Cursor<Shared::kQStages> at, bool read_once = true) {
   const int bytes = maps.loaded_bytes(schedule.group_tokens * schedule.pack.value(), kColumns);
-  Cursor<Shared::kQStages> at;
-  shared.queue.follow([&](const Tile& tile) {
-    const auto corner = [&](int warpgroup) {
-      return ptx::Corner{0, tile.head, schedule.first_token(tile, warpgroup), tile.batch};
-    };
-    if (Shared::kQStages == 1 && at.count > 0) {
-      // The buffer is busy until this tile's predecessor ends. Meanwhile, bring Q as far as L2.
-#pragma unroll 1
-      for (int warpgroup = 0; warpgroup < Shared::kWarpgroups; ++warpgroup) {
-        prefetch_tile<kColumns>(maps, corner(warpgroup));
-      }
-    }
+  const auto corner = [&](int warpgroup) {
+    return ptx::Corner{0, tile.head, schedule.first_token(tile, warpgroup), tile.batch};
+  };
+  if (Shared::kQStages == 1 && at.count > 0) {
+    // The buffer is busy until this tile's predecessor ends. Meanwhile, bring Q as far as L2.
 #pragma unroll 1
     for (int warpgroup = 0; warpgroup < Shared::kWarpgroups; ++warpgroup) {
-      shared.q[warpgroup][at.stage()].load(maps, corner(warpgroup), shared.q_ring[warpgroup].claim(at, bytes),
-                                           ptx::cache_policy(read_once));
+      prefetch_tile<kColumns>(maps, corner(warpgroup));
     }
-    at.advance();
-  });
+  }
+#pragma unroll 1
+  for (int warpgroup = 0; warpgroup < Shared::kWarpgroups; ++warpgroup) {
+    shared.q[warpgroup][at.stage()].load(maps, corner(warpgroup), shared.q_ring[warpgroup].claim(at, bytes),
+                                         ptx::cache_policy(read_once));
+  }
 }
 
 }  // namespace attnbench::kernels::sm90

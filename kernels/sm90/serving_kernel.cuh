@@ -44,8 +44,9 @@ struct ServingShared {
   using Warps = Roles<kWarpgroups, true, 1, kQuantised ? 2 : 1>;
   using Queue = ServingQueue<kWarpgroups, kStages>;
   using QTile = SharedTile<kWarpgroupRows, kHeadDim>;
-  using KTile = CacheTile<kBlockKeys, kHeadDim, kQuantised>;
-  using VTile = CacheTile<kBlockKeys, kValueDim, kQuantised>;
+  static constexpr Stored kStored = kQuantised ? Stored::kWidened : Stored::k16Bit;
+  using KTile = CacheTile<kBlockKeys, kHeadDim, kStored>;
+  using VTile = CacheTile<kBlockKeys, kValueDim, kStored>;
 
   QTile q[kWarpgroups][kQStages];
   KTile k[kStages];
@@ -56,8 +57,8 @@ struct ServingShared {
   Queue queue;
 
   Ring<kQStages> q_ring[kWarpgroups];  // filled by TMA, released by each of the warpgroup's warps
-  CacheRing<kStages> k_ring;           // released by every consumer warp
-  CacheRing<kStages> v_ring;
+  LandingRing<kStages> k_ring;         // released by every consumer warp
+  LandingRing<kStages> v_ring;
   uint64_t tile_ending;
   serving::SharedSchedule<kSchedulingWarps> schedule;
 };
@@ -87,31 +88,6 @@ __device__ __forceinline__ void mask_queries(const ServingParams& params, const 
     hide_scores(scores, half,
                 params.schedule.tiler.visible(tile, thread.warpgroup, thread.row(half), first_key),
                 thread.lane);
-  }
-}
-
-// Sends a warp's rows through its staging tile, from which two lanes take each. That is a quarter of the
-// instructions of trading them between lanes.
-template <typename T, int kCount, int kColumns>
-__device__ __forceinline__ void store_through(const float (&o)[kCount],
-                                              SharedTile<kWarpRows, kColumns>& staging, T* row, int columns,
-                                              int lane) {
-#pragma unroll
-  for (int first = 0; first < 2 * kCount; first += kColumns) {
-    uint32_t pairs[kColumns / 4];
-#pragma unroll
-    for (int i = 0; i < kColumns / 4; ++i)
-      pairs[i] = round_pair<T>(o[first / 2 + 2 * i], o[first / 2 + 2 * i + 1]);
-    __syncwarp();
-    staging.write_rows(pairs, 0, lane);
-    __syncwarp();
-#pragma unroll
-    for (int even = 0; even < kColumns / 8; even += 2) {
-      const int chunk = even + lane % 2;
-      const uint4 eight =
-          *reinterpret_cast<const uint4*>(staging.bytes + chunk_offset(kWarpRows, lane / 2, chunk));
-      if (first + 8 * chunk < columns) __stwb(reinterpret_cast<uint4*>(row + first + 8 * chunk), eight);
-    }
   }
 }
 
@@ -231,8 +207,8 @@ __device__ __forceinline__ void set_up(const ServingParams& params, Shared& shar
   } else if (warp == 0) {
     shared.queue.init(lane);
   } else if (warp == 1 && lane == 0) {
-    shared.k_ring.init(params.box_keys == 0, Shared::kFinishingWarps, 4 * Shared::kWarpgroups);
-    shared.v_ring.init(params.box_keys == 0, Shared::kFinishingWarps, 4 * Shared::kWarpgroups);
+    shared.k_ring.init(Shared::kFinishingWarps, 4 * Shared::kWarpgroups, params.box_keys == 0);
+    shared.v_ring.init(Shared::kFinishingWarps, 4 * Shared::kWarpgroups, params.box_keys == 0);
   } else if (warp == 2 && lane < Shared::kWarpgroups) {
     shared.q_ring[lane].init(1, 4);
   } else if (warp == 3 && lane == 0) {

@@ -1,6 +1,7 @@
 // Picks a Hopper kernel for a serving batch, MLA's among them, and launches it.
 #include <numeric>
 
+#include "fp8/decode_params.hpp"
 #include "geometry/swizzle.hpp"
 #include "mla/decode_params.hpp"
 #include "plan/families.hpp"
@@ -20,23 +21,15 @@ int choose_box_keys(const Problem& problem, int block_keys) {
   return box_keys >= kLeastBoxKeys ? box_keys : 0;
 }
 
-// A cluster of CTAs is one to the schedule.
+// A cluster of CTAs is one to `shape`.
 template <typename Config>
-Plan plan_with(const CompiledKernel<Config>& kernel, int warpgroups, int cluster_ctas, int block_keys,
-               const Problem& problem, const Card& card) {
-  constexpr bool kHasMaps = std::is_same_v<Config, ServingConfig>;  // of Q and V
-  const int box_keys = choose_box_keys(problem, block_keys);
-  const int clusters = card.sms / cluster_ctas;
+Plan plan_with(const CompiledKernel<Config>& kernel, serving::KernelShape shape, const Problem& problem,
+               const Card& card, int cluster_ctas = 1) {
+  const int box_keys = choose_box_keys(problem, shape.block_keys);
+  shape.key_alignment = is_paged(problem) ? std::max(box_keys, 1) : 1;
   WorkspaceLayout layout;
-  const serving::Pass pass(problem, card,
-                           {.groups = warpgroups,
-                            .group_rows = cluster_ctas * kWarpgroupRows,
-                            .block_keys = block_keys,
-                            .key_alignment = is_paged(problem) ? std::max(box_keys, 1) : 1,
-                            .ctas = clusters,
-                            .values_are_keys = !kHasMaps},
-                           layout);
-  Launch what = launch_of(kernel, problem.dtype, clusters * cluster_ctas);
+  const serving::Pass pass(problem, card, shape, layout);
+  Launch what = launch_of(kernel, problem.dtype, shape.ctas * cluster_ctas);
   what.cluster_ctas = cluster_ctas;
   const auto launch_all = [=, config = kernel.config](std::byte* workspace, cudaStream_t stream) {
     ServingParams params{};
@@ -46,10 +39,9 @@ Plan plan_with(const CompiledKernel<Config>& kernel, int warpgroups, int cluster
       return box_keys != 0 ? tensor_map(cache, box_keys, 1, box_columns) : CUtensorMap{};
     };
     params.kv_map[kK] = map(problem.k, config.head_dim);
-    if constexpr (kHasMaps) {
-      params.kv_map[kV] = map(problem.v, config.value_dim);
+    if (!shape.values_are_keys) params.kv_map[kV] = map(problem.v, config.value_dim);
+    if constexpr (std::is_same_v<Config, ServingConfig>)
       params.q_map = tensor_map(problem.q, pass.shape().group_tokens.value(), pass.shape().pack.value());
-    }
     pass.run(workspace, stream, [&](const serving::Params& common) {
       static_cast<serving::Params&>(params) = common;
       launch(what, &params, stream);
@@ -58,27 +50,82 @@ Plan plan_with(const CompiledKernel<Config>& kernel, int warpgroups, int cluster
   return {full_name(kernel) + pass.describe() + (box_keys == 0 ? "/gather" : ""), layout.bytes(), launch_all};
 }
 
+// Of a mean request, for each KV head.
+int64_t count_rows(const Problem& problem) {
+  return ceil_div(problem.seq, std::max<int64_t>(problem.sequences, 1)) * problem.group();
+}
+
+// Whether the problem names this kernel, or names none and the kernel `suits` it.
+template <typename Kernel>
+bool is_wanted(const Problem& problem, const Kernel& kernel, bool suits) {
+  return problem.variant.empty() ? suits : kernel.name == problem.variant;
+}
+
+std::optional<Plan> plan_decode(const Problem& problem, const Card& card) {
+  // Up to here the serving kernel's tiles of few rows are as fast, and it also suits a prefill among them.
+  constexpr int kWidestFewRows = 128;
+  const int64_t rows = count_rows(problem);
+  const bool served = std::max(problem.head_dim, problem.value_dim()) <= kWidestFewRows && rows <= kWarpRows;
+  const bool wide = problem.head_dim > kMaxHeadDim;
+  const auto* kernel = tightest_kernel<fp8::DecodeConfig>(problem, card, [&](const auto& candidate) {
+    const fp8::DecodeConfig& config = candidate.config;
+    const bool holds = rows <= config.warpgroups * config.rows || (wide && config.warpgroups > 1);
+    return config.mla == wide && is_wanted(problem, candidate, holds && !served);
+  });
+  if (kernel == nullptr || (wide && !problem.mla)) return std::nullopt;
+  constexpr int kPacedRows = 96;
+  const fp8::DecodeConfig& config = kernel->config;
+  return plan_with(*kernel,
+                   {.groups = config.warpgroups,
+                    .group_rows = config.rows,
+                    .block_keys = fp8::kDecodeKeys,
+                    .ctas = card.sms * config.ctas_per_sm(),
+                    .values_are_keys = config.mla,
+                    .paced_rows = getenv("PACED") ? atoi(getenv("PACED")) : kPacedRows},
+                   problem, card);
+}
+
+std::optional<Plan> plan_requests(const Problem& problem, const Card& card) {
+  const auto* kernel = tightest_kernel<ServingConfig>(problem, card, [&](const auto& candidate) {
+    return candidate.config.quantised == problem.quantised_kv &&
+           is_wanted(problem, candidate, !candidate.config.tall || count_rows(problem) > 8 * kWarpgroupRows);
+  });
+  if (kernel == nullptr) return std::nullopt;
+  return plan_with(*kernel,
+                   {.groups = kernel->config.warpgroups,
+                    .group_rows = kWarpgroupRows,
+                    .block_keys = kernel->config.block_keys,
+                    .ctas = card.sms},
+                   problem, card);
+}
+
+std::optional<Plan> plan_mla(const Problem& problem, const Card& card) {
+  if (!problem.mla || problem.quantised_kv) return std::nullopt;
+  // Two CTAs that read the same keys apart are bound by L2.
+  const auto* kernel = tightest_kernel<mla::DecodeConfig>(problem, card, [&](const auto& candidate) {
+    const bool pairs = candidate.config.ctas > 1;
+    return (!pairs || choose_box_keys(problem, mla::kBlockKeys) != 0) &&
+           is_wanted(problem, candidate, !pairs || count_rows(problem) > kWarpgroupRows);
+  });
+  if (kernel == nullptr) return std::nullopt;
+  const int cluster_ctas = kernel->config.ctas;
+  return plan_with(*kernel,
+                   {.groups = 1,
+                    .group_rows = cluster_ctas * kWarpgroupRows,
+                    .block_keys = mla::kBlockKeys,
+                    .ctas = card.sms / cluster_ctas,
+                    .values_are_keys = true},
+                   problem, card, cluster_ctas);
+}
+
 }  // namespace
 
 std::optional<Plan> plan_serving(const Problem& problem, const Card& card) {
-  const auto usable = [&](const auto& kernel) {
-    return kernel.config.quantised == problem.quantised_kv &&
-           (problem.variant.empty() || kernel.name == problem.variant);
-  };
-  const int64_t rows = ceil_div(problem.seq, std::max<int64_t>(problem.sequences, 1)) * problem.group();
-  const auto suits = [&](int least_rows) { return rows > least_rows || !problem.variant.empty(); };
-  if (const auto* kernel = tightest_kernel<ServingConfig>(problem, card, [&](const auto& candidate) {
-        return usable(candidate) && (!candidate.config.tall || suits(8 * kWarpgroupRows));
-      }))
-    return plan_with(*kernel, kernel->config.warpgroups, 1, kernel->config.block_keys, problem, card);
-  if (!problem.mla) return std::nullopt;
-  // Two CTAs that read the same keys apart are bound by L2.
-  const bool pairs = suits(kWarpgroupRows) && choose_box_keys(problem, mla::kBlockKeys) != 0;
-  const auto* kernel = tightest_kernel<mla::DecodeConfig>(problem, card, [&](const auto& candidate) {
-    return usable(candidate) && (candidate.config.ctas == 1 || pairs);
-  });
-  if (kernel == nullptr) return std::nullopt;
-  return plan_with(*kernel, 1, kernel->config.ctas, mla::kBlockKeys, problem, card);
+  if (problem.quantised_kv) {
+    if (std::optional<Plan> plan = plan_decode(problem, card)) return plan;
+  }
+  if (std::optional<Plan> plan = plan_requests(problem, card)) return plan;
+  return plan_mla(problem, card);
 }
 
 }  // namespace attnbench::kernels::sm90

@@ -110,16 +110,6 @@ __device__ __forceinline__ void prefetch_tables(const serving::Params& params, i
   prefetch_end(params.pages.table, requests.count * params.pages.stride);
 }
 
-// Calls `visit` with each tile, in shared memory.
-template <typename Queue, typename Visit>
-__device__ __forceinline__ void for_each_tile(const Queue& queue, Visit visit) {
-  for (Cursor<Queue::kSlots> at;; at.advance()) {
-    const serving::RequestTile& tile = queue.wait(at).tile;
-    if (uniform(tile.blocks) == 0) return;
-    visit(tile);
-  }
-}
-
 // Returns the cursor after the last block.
 template <typename Shared>
 __device__ __forceinline__ Cursor<Shared::kStages> load_keys(const ServingParams& params, Shared& shared,

@@ -142,6 +142,31 @@ __device__ __forceinline__ void store_staged(const float (&values)[kCount],
   }
 }
 
+// The same without TMA: two lanes take each row. That is a quarter of the instructions of trading the rows
+// between lanes.
+template <typename T, int kCount, int kColumns>
+__device__ __forceinline__ void store_through(const float (&o)[kCount],
+                                              SharedTile<kWarpRows, kColumns>& staging, T* row, int columns,
+                                              int lane) {
+#pragma unroll
+  for (int first = 0; first < 2 * kCount; first += kColumns) {
+    uint32_t pairs[kColumns / 4];
+#pragma unroll
+    for (int i = 0; i < kColumns / 4; ++i)
+      pairs[i] = round_pair<T>(o[first / 2 + 2 * i], o[first / 2 + 2 * i + 1]);
+    __syncwarp();
+    staging.write_rows(pairs, 0, lane);
+    __syncwarp();
+#pragma unroll
+    for (int even = 0; even < kColumns / 8; even += 2) {
+      const int chunk = even + lane % 2;
+      const uint4 eight =
+          *reinterpret_cast<const uint4*>(staging.bytes + chunk_offset(kWarpRows, lane / 2, chunk));
+      if (first + 8 * chunk < columns) __stwb(reinterpret_cast<uint4*>(row + first + 8 * chunk), eight);
+    }
+  }
+}
+
 // Part of a swizzled tile of kRows rows, from byte `address + offset` on. What changes from step to step
 // belongs in `offset`, so that encoding the address stays out of the loop.
 template <SumOver kAxis, int kRows>

@@ -72,6 +72,16 @@ struct TileQueue {
   }
 };
 
+// By a whole warp: calls `visit` with each tile, in shared memory.
+template <typename Queue, typename Visit>
+__device__ __forceinline__ void for_each_tile(const Queue& queue, Visit visit) {
+  for (Cursor<Queue::kSlots> at;; at.advance()) {
+    const typename Queue::Tile& tile = queue.wait(at).tile;
+    if (uniform(tile.blocks) == 0) return;
+    visit(tile);
+  }
+}
+
 // A consumer warp's view of the queue, starting at its first tile.
 template <typename Queue>
 class TileReader {
@@ -88,6 +98,7 @@ class TileReader {
   // Stays valid until `next` has been called twice.
   __device__ __forceinline__ const typename Queue::Slot& slot() const { return queue_.slot[at_.stage()]; }
   __device__ __forceinline__ const typename Queue::Tile& tile() const { return slot().tile; }
+  __device__ __forceinline__ uint32_t number() const { return at_.count; }  // among the CTA's tiles
   __device__ __forceinline__ int blocks() const { return blocks_; }
   __device__ __forceinline__ Range own() const { return share_.blocks; }
   __device__ __forceinline__ bool unmasked(int block) const { return share_.unmasked.holds(block); }

@@ -1,0 +1,24 @@
+// What the host and the decode kernel for e4m3 caches agree on.
+#pragma once
+
+#include "sm90/serving_params.hpp"
+
+namespace attnbench::kernels::fp8 {
+
+inline constexpr int kDecodeKeys = kWarpgroupRows;  // a block
+
+struct DecodeConfig {
+  int head_dim;
+  int value_dim = head_dim;
+  int rows;            // of queries, for each warpgroup
+  int warpgroups = 1;  // an SM has two, in one CTA or in two
+  int stages;
+  bool mla = false;  // V is read from K's stages
+
+  [[nodiscard]] constexpr int ctas_per_sm() const { return 2 / warpgroups; }
+
+  static constexpr unsigned features = 0;
+  static constexpr unsigned kCompiledApart = kEveryPattern;
+};
+
+}  // namespace attnbench::kernels::fp8
