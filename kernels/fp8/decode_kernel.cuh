@@ -26,21 +26,32 @@ struct DecodeShared {
   static constexpr bool kTakesFewRows = false;
 
   using Warps = sm90::Roles<kWarpgroups, true, kCtasPerSm>;
-  using Queue = sm90::ServingQueue<kWarpgroups, kStages>;
+  using Queue = sm90::ServingQueue<1, kStages>;
   using KTile = sm90::CacheTile<kBlockKeys, kHeadDim, sm90::Stored::kE4m3>;
   using VTile = sm90::CacheTile<kBlockKeys, kValueDim, sm90::Stored::kE4m3>;
 
   KTile k[kStages];
   [[no_unique_address]] Optional<!kMla, VTile[kStages]> v;
-  sm90::SharedTile<kRows, kHeadDim> q[kWarpgroups];
-  sm90::SharedTile<kRows, kBlockKeys> p[kWarpgroups];
-  QueryRows<kRows> rows[kWarpgroups];
+  sm90::SharedTile<kRows, kHeadDim> q;
+  sm90::SharedTile<kRows, kBlockKeys> p;
+  [[no_unique_address]] Optional<(kWarpgroups > 1), Vector<float>[2][kRows / 16][kWarpgroupThreads]> traded;
+  QueryRows<kRows> rows;
   Queue queue;
 
   sm90::LandingRing<kStages> k_ring;
   sm90::LandingRing<kStages> v_ring;
   uint64_t tile_ending;
   serving::SharedSchedule<4 * kWarpgroups> schedule;
+
+  __device__ __forceinline__ sm90::LandingRing<kStages>& value_ring() { return kMla ? k_ring : v_ring; }
+
+  __device__ __forceinline__ const auto& values(sm90::Cursor<kStages> at) const {
+    if constexpr (kMla) {
+      return k[at.stage()];
+    } else {
+      return v[at.stage()];
+    }
+  }
 };
 
 template <typename Shared>
@@ -77,12 +88,12 @@ __global__ void __launch_bounds__(DecodeShared<Variant>::Warps::kThreads, Decode
   const int warp = uniform(threadIdx.x / kWarpThreads);
   const int lane = threadIdx.x % kWarpThreads;
   set_up(params, shared, warp, lane);
-  if (warp >= 4) sm90::start_tiles<Shared::kWarpgroups, 1>(params, shared, warp - 4);
+  if (warp >= 4) sm90::start_tiles<1, 1>(params, shared, warp - 4);
 
   if (warp < 4) {
     Shared::Warps::become_producer();
     if (warp == 0) {
-      sm90::draw_tiles<Shared::kWarpgroups, 1>(params, shared);
+      sm90::draw_tiles<1, 1>(params, shared);
     } else if (warp == 1) {
       sm90::load_keys(params, shared, lane);
     } else if constexpr (!Shared::kMla) {

@@ -10,7 +10,7 @@ inline constexpr int kDecodeKeys = kWarpgroupRows;  // a block
 struct DecodeConfig {
   int head_dim;
   int value_dim = head_dim;
-  int rows;            // of queries, for each warpgroup
+  int rows;            // of queries
   int warpgroups = 1;  // an SM has two, in one CTA or in two
   int stages;
   bool mla = false;  // V is read from K's stages

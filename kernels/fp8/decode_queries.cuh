@@ -6,12 +6,10 @@
 
 namespace attnbench::kernels::fp8 {
 
-// The threads of a warpgroup that share one of its kRows rows, each with a part of it in registers.
-template <typename T, int kRows, int kChannels>
+// A row that kLanes neighbouring threads share, each with a part of it in registers.
+template <typename T, int kChannels, int kLanes>
 class QueryRow {
  public:
-  static constexpr int kLanes = kWarpgroupThreads / kRows;
-
   // A row that does not exist has no `channels`.
   __device__ __forceinline__ QueryRow(const T* from, int channels, int member) : member_(member) {
 #pragma unroll
@@ -46,6 +44,7 @@ class QueryRow {
 
   // A lane gets four neighbouring channels of a key, where a product has two pairs that are 8 apart. So the
   // even pairs of every 16 channels go first.
+  template <int kRows>
   __device__ __forceinline__ void write(sm90::SharedTile<kRows, kChannels>& tile, int row) {
 #pragma unroll
     for (int i = 0; i < 2 * kPieces; ++i) {

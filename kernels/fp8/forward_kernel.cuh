@@ -116,24 +116,24 @@ __device__ __forceinline__ void load_transposed(const ForwardParams& params, Sha
 template <typename Shared>
 __device__ __forceinline__ void produce(const ForwardParams& params, Shared& shared, int warp, int lane) {
   sm90::Cursor<Shared::kStages> at;
-  uint32_t number = 0;
   if (warp == 0) {
     shared.queue.lead(Backwards{params.schedule}, params.pattern.only<0>(), params.tile_counter,
                       Shared::kBlockKeys, lane,
                       [&](const Tile& tile) { load_blocks(params, shared, tile, at); });
   } else if (warp == 1) {
-    sm90::for_each_tile(shared.queue, [&](const Tile& tile) {
-      if (ptx::elect_one())
-        sm90::load_q<Shared::kHeadDim / 2>(params.schedule, tile, slab_maps(params.q, Shared::kHeadDim),
-                                           shared, {number});
+    for (sm90::TileReader tiles(shared.queue, 0); uniform(tiles.blocks()) > 0; tiles.next()) {
+      if (ptx::elect_one()) {
+        sm90::load_q<Shared::kHeadDim / 2>(params.schedule, tiles.tile(),
+                                           slab_maps(params.q, Shared::kHeadDim), shared, {tiles.number()});
+      }
       __syncwarp();
-      stage_facts(params, shared, tile, {number++}, kTransposingWarps);
-    });
+      stage_facts(params, shared, tiles.tile(), {tiles.number()}, kTransposingWarps);
+    }
   } else if constexpr (!Shared::kPrepared) {
-    sm90::for_each_tile(shared.queue, [&](const Tile& tile) {
-      stage_facts(params, shared, tile, {number++}, warp & 1);
-      transpose_blocks(params, shared, tile, at, warp & 1);
-    });
+    for (sm90::TileReader tiles(shared.queue, 0); uniform(tiles.blocks()) > 0; tiles.next()) {
+      stage_facts(params, shared, tiles.tile(), {tiles.number()}, warp & 1);
+      transpose_blocks(params, shared, tiles.tile(), at, warp & 1);
+    }
   } else if (warp == 2 && ptx::elect_one()) {
     shared.queue.follow([&](const Tile& tile) { load_transposed(params, shared, tile, at); });
   }
@@ -170,7 +170,7 @@ __global__ void __launch_bounds__(ForwardShared<Variant>::Warps::kThreads, Varia
   const int warp = uniform(threadIdx.x / kWarpThreads);
   const int lane = threadIdx.x % kWarpThreads;
   set_up(params, shared, warp, lane);
-  ptx::wait_for_prerequisite();  // the index of the rows
+  ptx::wait_for_prerequisite();  // the index of the rows, and prepared V
   if (params.out.splits > 1) ptx::launch_dependents();
 
   if (warp < 4) {

@@ -90,7 +90,7 @@ struct Rows {
       }
     }
     scale_rows(o, {factor[0] * normaliser(softmax.sum[0]), factor[1] * normaliser(softmax.sum[1])});
-    if (__builtin_expect(params.warp_is_a_box, 1)) {
+    if (kPrepared || __builtin_expect(params.warp_is_a_box, 1)) {
       const TileRow first = row(kWarpRows * thread.warp);
       sm90::store_staged<T>(o, staging, params.o, {0, first.head, first.token, tile.batch}, thread.lane);
     } else {

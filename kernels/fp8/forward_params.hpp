@@ -28,7 +28,7 @@ struct ForwardConfig {
   // A first kernel has transposed V, which spares long tiles' shared memory the traffic. Such a variant
   // stages no TokenFacts, and splits no keys.
   bool prepared = false;
-  double key_ns = 1;  // TileTime's, fitted to the variant's times on an H200
+  double key_ns = 1;  // TileTime's, fitted to the variant's times on an H100 and an H200
   int tile_keys = 0;
 
   static constexpr unsigned kCompiledApart = kEveryFeature;

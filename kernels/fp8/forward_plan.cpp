@@ -43,11 +43,17 @@ int64_t transposed_bytes(const Problem& problem) {
   return problem.batch * transposed_values(problem, nullptr).tensor.batch_stride;
 }
 
+bool warp_is_a_box(const Tiling& tiling) {
+  return std::has_single_bit(static_cast<unsigned>(tiling.pack));
+}
+
 Tiling choose_tiling(const Problem& problem, const Card& card, const ForwardConfig& config) {
   Tiling tiling = fit_to_mask(problem, pattern_of(problem), {config.warpgroups, kWarpgroupRows},
                               config.block_keys, card.sms);
-  if (config.prepared) tiling.column_alignment = kKeyGroup;
-  return spread(problem, tiling, config.prepared ? 1 : card.sms * config.ctas_per_sm, kLeastTileSplitKeys);
+  if (!config.prepared) return spread(problem, tiling, card.sms * config.ctas_per_sm, kLeastTileSplitKeys);
+  tiling.column_alignment = kKeyGroup;
+  const Tiling packed = spread(problem, tiling, 1, kLeastTileSplitKeys);
+  return warp_is_a_box(packed) ? packed : tiling;
 }
 
 double estimate_time(const Problem& problem, const Card& card, const ForwardConfig& config) {
@@ -78,7 +84,7 @@ Plan plan_on_fp8_cores(const Problem& problem, const Card& card, const Kernel& k
                          .k_scale = problem.k_scale,
                          .v_scale = problem.v_scale,
                          .row_sequences = pass.index().sequences(workspace),
-                         .warp_is_a_box = std::has_single_bit(static_cast<unsigned>(pack))};
+                         .warp_is_a_box = warp_is_a_box(tiling)};
     if (params.warp_is_a_box)
       params.o = sm90::tensor_map(problem.o, ceil_div(kWarpRows, pack), std::min(pack, kWarpRows));
     const int tiles = pass.schedule().tiles;
@@ -121,19 +127,12 @@ std::optional<Plan> plan_served(const Problem& problem, const Card& card) {
               }};
 }
 
-// Few queries against long keys only wait for memory, which the kernels for caches stream best.
-bool suits_fp8_cores(const Problem& problem) {
-  constexpr int64_t kLongKeys = 1024;
-  if (has_cached_keys(problem)) return false;  // the mean may hide decodes
-  return problem.seq * problem.group() > kWarpgroupRows || problem.seq_kv < kLongKeys;
-}
-
 }  // namespace
 
 std::optional<Plan> plan_forward(const Problem& problem, const Card& card) {
   const auto usable = [&](const Kernel& kernel) {
     return !is_paged(problem) &&
-           (problem.variant.empty() ? suits_fp8_cores(problem) : kernel.name == problem.variant);
+           (problem.variant.empty() ? !has_cached_keys(problem) : kernel.name == problem.variant);
   };
   const std::vector<const Kernel*> kernels = tightest_kernels<ForwardConfig>(problem, card, usable);
   if (kernels.empty()) return plan_served(problem, card);

@@ -22,11 +22,12 @@ struct ScoreScale {
 };
 
 // Of the products of Q and K in e4m3. A head of zeros may have a scale of 0, by which a hidden score's -inf
-// cannot be multiplied.
+// cannot be multiplied, or a tiny one, by which nothing can be divided.
 ATTNBENCH_HOST_DEVICE float product_scale(const attnbench_scale& q, const attnbench_scale& k, int sequence,
                                           int kv_head) {
   const float scale = scale_of(q, sequence, kv_head) * scale_of(k, sequence, kv_head);
-  return scale == 0 ? 0x1p-60F : scale;
+  constexpr float kLeast = 0x1p-60F;
+  return scale < kLeast ? kLeast : scale;
 }
 
 inline ScoreScale score_scale(const Attention& attention) {

@@ -61,40 +61,52 @@ bool is_wanted(const Problem& problem, const Kernel& kernel, bool suits) {
   return problem.variant.empty() ? suits : kernel.name == problem.variant;
 }
 
-std::optional<Plan> plan_decode(const Problem& problem, const Card& card) {
-  // Up to here the serving kernel's tiles of few rows are as fast, and it also suits a prefill among them.
-  constexpr int kWidestFewRows = 128;
-  const int64_t rows = count_rows(problem);
-  const bool served = std::max(problem.head_dim, problem.value_dim()) <= kWidestFewRows && rows <= kWarpRows;
+// The host cannot see a prefill among decodes, which narrow tiles would slow. One is unlikely where the
+// requests can be equally long, and as short as a speculative decode.
+bool seems_all_decodes(const Problem& problem) {
+  constexpr int kMostQueries = 5;
+  return !is_packed(problem) || problem.seq <= problem.sequences ||
+         (problem.seq % problem.sequences == 0 && problem.seq <= kMostQueries * problem.sequences);
+}
+
+// The first that holds a request's rows, or else the tallest.
+const CompiledKernel<fp8::DecodeConfig>* choose_decode(const Problem& problem, const Card& card) {
   const bool wide = problem.head_dim > kMaxHeadDim;
-  const auto* kernel = tightest_kernel<fp8::DecodeConfig>(problem, card, [&](const auto& candidate) {
-    const fp8::DecodeConfig& config = candidate.config;
-    const bool holds = rows <= config.warpgroups * config.rows || (wide && config.warpgroups > 1);
-    return config.mla == wide && is_wanted(problem, candidate, holds && !served);
+  const bool suits = wide || (seems_all_decodes(problem) && count_rows(problem) <= kWarpgroupRows);
+  const auto kernels = tightest_kernels<fp8::DecodeConfig>(problem, card, [&](const auto& candidate) {
+    return candidate.config.mla == wide && is_wanted(problem, candidate, suits);
   });
-  if (kernel == nullptr || (wide && !problem.mla)) return std::nullopt;
-  constexpr int kPacedRows = 96;
-  const fp8::DecodeConfig& config = kernel->config;
-  return plan_with(*kernel,
-                   {.groups = config.warpgroups,
+  if (kernels.empty()) return nullptr;
+  const auto holding = std::ranges::find_if(
+      kernels, [&](const auto* kernel) { return kernel->config.rows >= count_rows(problem); });
+  return holding != kernels.end() ? *holding : kernels.back();
+}
+
+Plan plan_decode(const CompiledKernel<fp8::DecodeConfig>& kernel, const Problem& problem, const Card& card) {
+  constexpr int kPacedRows = 96;  // widening sets the pace, whatever the rows
+  const fp8::DecodeConfig& config = kernel.config;
+  return plan_with(kernel,
+                   {.groups = 1,
                     .group_rows = config.rows,
                     .block_keys = fp8::kDecodeKeys,
                     .ctas = card.sms * config.ctas_per_sm(),
                     .values_are_keys = config.mla,
-                    .paced_rows = getenv("PACED") ? atoi(getenv("PACED")) : kPacedRows},
+                    .paced_rows = kPacedRows},
                    problem, card);
 }
 
-std::optional<Plan> plan_requests(const Problem& problem, const Card& card) {
-  const auto* kernel = tightest_kernel<ServingConfig>(problem, card, [&](const auto& candidate) {
+const CompiledKernel<ServingConfig>* choose_serving(const Problem& problem, const Card& card) {
+  return tightest_kernel<ServingConfig>(problem, card, [&](const auto& candidate) {
     return candidate.config.quantised == problem.quantised_kv &&
            is_wanted(problem, candidate, !candidate.config.tall || count_rows(problem) > 8 * kWarpgroupRows);
   });
-  if (kernel == nullptr) return std::nullopt;
-  return plan_with(*kernel,
-                   {.groups = kernel->config.warpgroups,
+}
+
+Plan plan_requests(const CompiledKernel<ServingConfig>& kernel, const Problem& problem, const Card& card) {
+  return plan_with(kernel,
+                   {.groups = kernel.config.warpgroups,
                     .group_rows = kWarpgroupRows,
-                    .block_keys = kernel->config.block_keys,
+                    .block_keys = kernel.config.block_keys,
                     .ctas = card.sms},
                    problem, card);
 }
@@ -121,10 +133,12 @@ std::optional<Plan> plan_mla(const Problem& problem, const Card& card) {
 }  // namespace
 
 std::optional<Plan> plan_serving(const Problem& problem, const Card& card) {
-  if (problem.quantised_kv) {
-    if (std::optional<Plan> plan = plan_decode(problem, card)) return plan;
-  }
-  if (std::optional<Plan> plan = plan_requests(problem, card)) return plan;
+  const auto* general = choose_serving(problem, card);
+  const auto* decode = problem.quantised_kv ? choose_decode(problem, card) : nullptr;
+  // Padding the heads would cost the decode kernel its lead.
+  if (decode != nullptr && (general == nullptr || general->config.head_dim == decode->config.head_dim))
+    return plan_decode(*decode, problem, card);
+  if (general != nullptr) return plan_requests(*general, problem, card);
   return plan_mla(problem, card);
 }
 

@@ -97,13 +97,13 @@ TEST_P(EveryServingKernel, PassesItsSweep) {
   if (sweep.variant != "sm80" && !is_hopper()) GTEST_SKIP() << "needs sm_90";
   std::vector<std::string_view> dtypes;
   for (const Dtype dtype : sweep.dtypes) dtypes.push_back(info_of(dtype).name);
-  const nlohmann::json rows = expect_all_ok(
-      fmt::format("--impls fused{}{} --requests {} --head-dim {} --dtypes {} --heads {} --kv-heads {} "
-                  "--page-size {} --mla={} {} {}",
-                  sweep.variant.empty() ? "" : ":", sweep.variant, ServingSweep::kRequests,
-                  fmt::join(sweep.head_dims, ","), fmt::join(dtypes, ","), sweep.heads, sweep.kv_heads,
-                  fmt::join(sweep.page_sizes, ","), sweep.mla, sweep.quantised_kv ? "--kv-dtype e4m3" : "",
-                  sweep.v_head_dim != 0 ? fmt::format("--v-head-dim {}", sweep.v_head_dim) : ""));
+  const nlohmann::json rows = expect_all_ok(fmt::format(
+      "--impls fused{}{} --requests {} --head-dim {} --dtypes {} --heads {} --kv-heads {} "
+      "--page-size {} --softcap {} --mla={} {} {}",
+      sweep.variant.empty() ? "" : ":", sweep.variant, ServingSweep::kRequests,
+      fmt::join(sweep.head_dims, ","), fmt::join(dtypes, ","), sweep.heads, sweep.kv_heads,
+      fmt::join(sweep.page_sizes, ","), sweep.softcap, sweep.mla, sweep.quantised_kv ? "--kv-dtype e4m3" : "",
+      sweep.v_head_dim != 0 ? fmt::format("--v-head-dim {}", sweep.v_head_dim) : ""));
   EXPECT_EQ(rows.size(), dtypes.size() * sweep.head_dims.size() * sweep.page_sizes.size());
 }
 

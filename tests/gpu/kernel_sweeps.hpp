@@ -168,13 +168,14 @@ struct ServingSweep {
   std::vector<int> page_sizes = {16, 3};
   bool quantised_kv = false;
   bool mla = false;
+  double softcap = 0;
 };
 
 inline std::vector<ServingSweep> serving_sweeps() {
   const std::vector<int> sizes{64, 128, 256};
   const std::vector<Dtype> fp8{Dtype::kE4m3};
   const std::vector<int> contiguous{0};
-  return {
+  std::vector<ServingSweep> sweeps{
       {.head_dims = sizes},
       {.variant = "serving", .head_dims = {64}},
       {.head_dims = {192}, .v_head_dim = 128},
@@ -185,10 +186,41 @@ inline std::vector<ServingSweep> serving_sweeps() {
        .page_sizes = {3}},
       {.head_dims = {576}, .v_head_dim = 512, .heads = 5, .kv_heads = 1, .mla = true},
       {.head_dims = {576}, .v_head_dim = 512, .heads = 5, .kv_heads = 1, .quantised_kv = true, .mla = true},
-      {.variant = "fp8", .head_dims = sizes, .dtypes = fp8, .page_sizes = contiguous},
-      {.variant = "fp8-short", .head_dims = {128}, .dtypes = fp8, .page_sizes = contiguous},
-      {.variant = "fp8", .head_dims = {192}, .dtypes = fp8, .v_head_dim = 128, .page_sizes = contiguous},
+      {.head_dims = {192}, .v_head_dim = 128, .quantised_kv = true},
+      {.variant = "decode16-e4m3", .head_dims = {128, 256}, .quantised_kv = true},
+      {.variant = "decode32-e4m3", .head_dims = {128, 256}, .quantised_kv = true},
+      {.variant = "decode64-e4m3", .head_dims = {128, 256}, .quantised_kv = true},
+      {.variant = "decode16-e4m3",
+       .head_dims = {576},
+       .v_head_dim = 512,
+       .heads = 5,
+       .kv_heads = 1,
+       .quantised_kv = true,
+       .mla = true},
+      {.variant = "decode32-e4m3",
+       .head_dims = {576},
+       .v_head_dim = 512,
+       .heads = 5,
+       .kv_heads = 1,
+       .quantised_kv = true,
+       .mla = true},
+      {.variant = "fp8-softcap", .head_dims = sizes, .dtypes = fp8, .page_sizes = contiguous, .softcap = 3},
   };
+  const auto on_fp8_cores = [&](std::string_view variant, const std::vector<int>& head_dims,
+                                int v_head_dim = 0) {
+    sweeps.push_back({.variant = variant,
+                      .head_dims = head_dims,
+                      .dtypes = fp8,
+                      .v_head_dim = v_head_dim,
+                      .page_sizes = contiguous});
+  };
+  on_fp8_cores("fp8", sizes);
+  on_fp8_cores("fp8-long", {128, 256});
+  on_fp8_cores("fp8-wide", {64, 128});
+  on_fp8_cores("fp8-narrow", {128});
+  on_fp8_cores("fp8-short", {64, 128});
+  for (const std::string_view variant : {"fp8", "fp8-narrow", "fp8-short"}) on_fp8_cores(variant, {192}, 128);
+  return sweeps;
 }
 
 }  // namespace attnbench

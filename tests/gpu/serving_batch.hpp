@@ -97,10 +97,10 @@ class ServingBatch {
   }
 
   // Of every fourth pair of a request and a KV head, from the given one on.
-  void zero_scales(attnbench_scale Problem::*scale, size_t first) {
+  void set_scales(attnbench_scale Problem::*scale, size_t first, float value) {
     std::vector<float> scales(problem_.sequences * problem_.kv_heads);
     gpu_.download(scales.data(), (problem_.*scale).data, scales.size() * sizeof(float));
-    for (size_t i = first; i < scales.size(); i += 4) scales[i] = 0;
+    for (size_t i = first; i < scales.size(); i += 4) scales[i] = value;
     upload((problem_.*scale).data, scales);
   }
 

@@ -222,6 +222,50 @@ TEST_F(ServingSweep, FewRowsAgainstAnFp8Cache) {
   expect_right(with(with(cached, &Attention::chunk, 120), &Attention::sinks, true), requests);
 }
 
+// With few rows in the mean request, as the heads here give, these take the decode kernel.
+TEST_F(ServingSweep, DecodesAgainstAWideFp8Cache) {
+  const Attention cached = with(with(kPaged, &Attention::quantised_kv, true), &Attention::head_dim, 256);
+  const Attention mla = with(kMla, &Attention::quantised_kv, true);
+  const auto requests = std::to_array<Request>(
+      {{1, 1}, {2, 17}, {1, 0}, {2, 129}, {0, 9}, {1, 4001}, {4, 2}, {5, 640}, {1, 255}});
+  for (const int64_t heads : {2, 14, 32, 48}) expect_right(with(cached, &Attention::heads, heads), requests);
+  for (const int64_t heads : {8, 16, 32, 128}) expect_right(with(mla, &Attention::heads, heads), requests);
+  for (const int64_t heads : {24, 64})
+    expect_right(with(with(cached, &Attention::head_dim, 80), &Attention::heads, heads), requests);
+  for (const int64_t v_head_dim : {128, 176})
+    expect_right(with(with(cached, &Attention::head_dim, 192), &Attention::v_head_dim, v_head_dim), requests);
+  for (const Attention& shape : {cached, mla}) {
+    for (const int64_t page_size : {0, 7})
+      expect_right(with(shape, &Attention::page_size, page_size), requests);
+    expect_right(with(with(shape, &Attention::window, 21), &Attention::softcap, 2), requests);
+    expect_right(with(with(shape, &Attention::dtype, Dtype::kF16), &Attention::sinks, true), requests);
+  }
+}
+
+// A tile holds several sequences, each with scales of its own. Only a power of two of heads is stored by TMA.
+TEST_F(ServingSweep, ShortSequencesInFp8WithAnyGrouping) {
+  const Attention fp8{.heads = 8, .kv_heads = 2, .head_dim = 128, .dtype = Dtype::kE4m3, .causal = true};
+  const auto requests = std::to_array<Request>(
+      {{1, 1}, {17, 17}, {0, 0}, {5, 9}, {130, 130}, {3, 0}, {8, 8}, {64, 64}, {9, 2}, {250, 300}, {2, 2}});
+  for (const int64_t heads : {2, 6, 8, 14, 64, 128})
+    expect_right(with(fp8, &Attention::heads, heads), requests);
+  for (const int64_t head_dim : {16, 64, 80, 176, 256})
+    expect_right(with(fp8, &Attention::head_dim, head_dim), requests);
+  expect_right(with(with(fp8, &Attention::window, 21), &Attention::sinks, true), requests);
+  expect_right(with(with(fp8, &Attention::chunk, 40), &Attention::softcap, 2), requests);
+  expect_right(with(fp8, &Attention::causal_align, CausalAlign::kTopLeft), requests);
+}
+
+// Each split is long enough to flush its sum.
+TEST_F(ServingSweep, FewTilesInFp8SplitTheirKeys) {
+  const Attention fp8{.heads = 8, .kv_heads = 2, .head_dim = 128, .dtype = Dtype::kE4m3, .causal = true};
+  const auto requests = std::to_array<Request>({{70, 60'000}, {70, 60'000}});
+  for (const int64_t head_dim : {64, 128, 256})
+    expect_right(with(fp8, &Attention::head_dim, head_dim), requests, {.stacked = true});
+  expect_right(with(with(fp8, &Attention::softcap, 2), &Attention::sinks, true), requests, {.stacked = true});
+  expect_right(with(fp8, &Attention::heads, 2), std::to_array<Request>({{1500, 1500}, {1100, 1100}}));
+}
+
 TEST_F(ServingSweep, Fp8ForAllThreeInputs) {
   const Attention fp8{.heads = 8, .kv_heads = 2, .head_dim = 128, .dtype = Dtype::kE4m3, .causal = true};
   for (const int64_t head_dim : {64, 128, 256}) {
@@ -236,13 +280,14 @@ TEST_F(ServingSweep, Fp8ForAllThreeInputs) {
 }
 
 // Quantising a head of zeros gives such a scale. Its weights are then equal, and hidden keys stay hidden.
-TEST_F(ServingSweep, AScaleOfQOrKMayBeZero) {
+TEST_F(ServingSweep, AScaleOfQOrKMayBeZeroOrTiny) {
   if (gpu().properties().major != 9) GTEST_SKIP() << "needs sm_90";
   const auto test = [&](const Attention& shape, std::span<const Request> requests, const char* variant) {
     SCOPED_TRACE(describe(Case{shape}));
     ServingBatch batch(gpu(), shape, requests);
-    batch.zero_scales(&Problem::k_scale, 1);
-    if (shape.dtype == Dtype::kE4m3) batch.zero_scales(&Problem::q_scale, 2);
+    batch.set_scales(&Problem::k_scale, 1, 0);
+    batch.set_scales(&Problem::k_scale, 3, std::numeric_limits<float>::min());
+    if (shape.dtype == Dtype::kE4m3) batch.set_scales(&Problem::q_scale, 2, 0);
     const auto forward = batch.forward(variant);
     forward();
     batch.expect_right();

@@ -7,6 +7,7 @@
 #include <set>
 #include <tuple>
 
+#include "fp8/decode_params.hpp"
 #include "fp8/forward_params.hpp"
 #include "gpu/kernel_sweeps.hpp"
 #include "mla/decode_params.hpp"
@@ -354,6 +355,7 @@ void erase_planned(std::set<std::string>& keys, const ServingSweep& sweep, int h
   batch.params.kv_heads = sweep.kv_heads;
   batch.params.variant = sweep.variant.empty() ? nullptr : sweep.variant.data();
   batch.options.v_head_dim = sweep.v_head_dim;
+  batch.options.softcap = sweep.softcap;
   batch.options.mla = sweep.mla ? 1 : 0;
   batch.options.kv_dtype = sweep.quantised_kv ? ATTNBENCH_E4M3 : 0;
   for (const Dtype dtype : sweep.dtypes) {
@@ -366,6 +368,7 @@ TEST_F(HopperDispatch, TheGpuTestsReachEveryServingKernel) {
   std::set<std::string> unreached;
   add_compiled<sm90::ServingConfig>(unreached, false, Pass::kFwd);
   add_compiled<mla::DecodeConfig>(unreached, false, Pass::kFwd);
+  add_compiled<fp8::DecodeConfig>(unreached, false, Pass::kFwd);
   add_compiled<fp8::ForwardConfig>(unreached, false, Pass::kFwd);
   add_compiled<sm80::ServingConfig>(unreached, true, Pass::kFwd);
   ASSERT_GT(unreached.size(), 30U);
@@ -400,25 +403,47 @@ TEST_F(HopperDispatch, WideMlaNeedsHopperAndPairsItsCtasForManyHeads) {
   EXPECT_EQ(batch.variant(), "mla-pair/d576v512/pack128");
 }
 
-TEST_F(HopperDispatch, Fp8DecodesWidenTheirCache) {
-  attnbench_params params = shape(2, 4096, 128);
+attnbench_params fp8_shape(int64_t batch, int64_t seq, int64_t head_dim) {
+  attnbench_params params = shape(batch, seq, head_dim);
   params.dtype = ATTNBENCH_E4M3;
-  EXPECT_EQ(plan(params, Pass::kFwd, kHopper).variant, "fp8/d128");
-  EXPECT_THROW(plan(params, Pass::kBwd, kHopper), Unsupported);
-  EXPECT_THROW(plan(params, Pass::kFwd, kConsumer), Unsupported);
-  params.seq = 1;
-  EXPECT_EQ(plan(params, Pass::kFwd, kHopper).variant, "serving-e4m3/d128");
+  return params;
 }
 
-TEST_F(HopperDispatch, Fp8TakesShortTilesWhereTallOnesFitBadly) {
-  const auto variant = [](int64_t batch, int64_t seq) {
-    attnbench_params params = shape(batch, seq, 128);
-    params.dtype = ATTNBENCH_E4M3;
-    return plan(params, Pass::kFwd, kHopper).variant;
+TEST_F(HopperDispatch, Fp8NeedsHopperAndHasNoBackwardPass) {
+  EXPECT_THROW(plan(fp8_shape(2, 4096, 128), Pass::kBwd, kHopper), Unsupported);
+  EXPECT_THROW(plan(fp8_shape(2, 4096, 128), Pass::kFwd, kConsumer), Unsupported);
+}
+
+TEST_F(HopperDispatch, OnlyLongSequencesInFp8TransposeVBeforehand) {
+  const auto planned = [](int64_t batch, int64_t seq, int64_t head_dim) {
+    return plan(fp8_shape(batch, seq, head_dim), Pass::kFwd, kHopper);
   };
-  EXPECT_EQ(variant(64, 197), "fp8-short/d128");
-  EXPECT_EQ(variant(1, 1024), "fp8-short/d128");
-  EXPECT_EQ(variant(8, 2048), "fp8/d128");
+  EXPECT_EQ(planned(256, 64, 128).variant, "fp8-short/d128");
+  EXPECT_EQ(planned(8, 2048, 128).variant, "fp8/d128");
+  EXPECT_EQ(planned(1, 16384, 128).variant, "fp8-long/d128");
+  EXPECT_EQ(planned(32, 300, 256).variant, "fp8/d256");
+  EXPECT_EQ(planned(8, 2048, 256).variant, "fp8-long/d256");
+  EXPECT_LT(planned(8, 2048, 128).workspace_bytes, 1024U);
+}
+
+TEST_F(HopperDispatch, AnFp8DecodeSplitsItsKeys) {
+  attnbench_params params = fp8_shape(1, 32768, 128);
+  params.seq = 1;
+  EXPECT_THAT(plan(params, Pass::kFwd, kHopper).variant, HasSubstr("/split"));
+}
+
+TEST_F(HopperDispatch, OnlyBatchesOfDecodesTakeTheDecodeKernelOfAnFp8Cache) {
+  const auto variant = [](int64_t queries, int64_t head_dim) {
+    Served batch(32, queries, 8192, head_dim, 16);
+    batch.params.kv_heads = 2;
+    batch.options.kv_dtype = ATTNBENCH_E4M3;
+    return batch.variant();
+  };
+  EXPECT_EQ(variant(32, 256), "decode16-e4m3/d256/pack8");
+  EXPECT_EQ(variant(128, 128), "decode32-e4m3/d128/pack8");
+  EXPECT_EQ(variant(160, 256), "decode64-e4m3/d256/pack8");
+  EXPECT_EQ(variant(100, 128), "serving-e4m3/d128/pack8") << "one request may have 69 queries";
+  EXPECT_EQ(variant(32, 64), "serving-e4m3/d64/pack8") << "the heads would be padded";
 }
 
 TEST_F(HopperDispatch, AServingBatchHasAtMost2To28Rows) {

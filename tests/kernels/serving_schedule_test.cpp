@@ -6,8 +6,6 @@
 #include <numeric>
 #include <vector>
 
-#include "fp8/key_order.hpp"
-#include "geometry/fragment.hpp"
 #include "problem/sequences.hpp"
 #include "random_mask.hpp"
 #include "serving/balance.hpp"
@@ -229,17 +227,6 @@ TEST(ServingBalance, AMixedBatchKeepsEnoughCtasStreaming) {
   const Spread spread = spread_of(requests);
   EXPECT_GT(spread.arithmetic_ctas, 20);
   EXPECT_LE(spread.arithmetic_ctas, (1 - kHopper.saturating) * kHopper.ctas);
-}
-
-// A lane packs elements 0, 1, 4 and 5 of every eight in its accumulator into four neighbouring bytes.
-TEST(Fp8Keys, LieWhereALanePacksThem) {
-  for (int lane = 0; lane < 4; ++lane) {
-    for (int sixteen = 0; sixteen < 3; ++sixteen) {
-      int position = 16 * sixteen + 4 * lane;
-      for (const int i : {0, 1, 4, 5})
-        EXPECT_EQ(fp8::key_at(position++), fragment_column(lane, 8 * sixteen + i));
-    }
-  }
 }
 
 }  // namespace

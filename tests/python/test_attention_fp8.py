@@ -12,6 +12,7 @@ import attnbench
 from attnbench._problem import FP8
 
 LIMITS = {torch.float16: 2e-3, torch.bfloat16: 1.5e-2, FP8: 2**-4}  # by the queries' dtype
+NAN_BITS = 0x7F
 
 
 @pytest.fixture
@@ -48,12 +49,12 @@ def assert_right(o, stored, scales, **options):
     assert oracle.relative_error(o, exact(stored, scales, **options)) < LIMITS[dtype]
 
 
+def as_batch(sequences):
+    return torch.stack([*sequences]).transpose(1, 2)
+
+
 def on_a_batch(stored, function=attnbench.attention, **keywords):
-    return (
-        function(*(torch.stack(rows).transpose(1, 2) for rows in stored), **keywords)
-        .transpose(1, 2)
-        .flatten(0, 1)
-    )
+    return function(*map(as_batch, stored), **keywords).transpose(1, 2).flatten(0, 1)
 
 
 def offsets(sequences):
@@ -84,6 +85,38 @@ def test_packed_sequences_have_scales_of_their_own(draw, dtype):
     starts = {"cu_seqlens_q": offsets(stored[0]), "cu_seqlens_k": offsets(stored[1])}
     o = attnbench.attention_varlen(*map(torch.cat, stored), **starts, **scales, causal=True, window=100)
     assert_right(o, stored, scales, causal=True, window=100)
+
+
+@pytest.mark.parametrize("head_dim", [48, 128, 256])
+@pytest.mark.parametrize(("queries", "keys"), [(150, 400), (70, 5000), (3, 5000)])
+@pytest.mark.parametrize("option", ["causal", "sinks", "softcap"])
+def test_key_bounds_hide_nan_and_the_lse_is_real(draw, kernel_device, head_dim, queries, keys, option):
+    stored, scales = draw(FP8, (queries,) * 3, (keys,) * 3, head_dim)
+    bounds = [(0, keys - 3), (133, keys // 2), (9, 9)]
+    kv_starts, kv_lengths = torch.tensor(bounds, dtype=torch.int32, device=kernel_device).T.contiguous()
+    for tensor in stored[1:]:
+        for rows, (start, end) in zip(tensor, bounds, strict=True):
+            rows.view(torch.uint8)[:start] = rows.view(torch.uint8)[end:] = NAN_BITS
+    value = {"causal": True, "sinks": torch.linspace(-2, 9, 4, device=kernel_device), "softcap": 2.0}[option]
+    options = {option: value, "kv_starts": kv_starts, "kv_lengths": kv_lengths}
+    real = [
+        map(oracle.dequantised, rows, scales[f"{x}_scale"]) for x, rows in zip("qkv", stored, strict=True)
+    ]
+    o, lse = attnbench.attention(*map(as_batch, stored), **scales, **options, return_lse=True)
+    exact_o, exact_lse = oracle.attention_and_lse(*map(as_batch, real), **options)
+    assert oracle.relative_error(o, exact_o) < LIMITS[FP8]
+    torch.testing.assert_close(lse.double(), exact_lse, atol=1e-2, rtol=0)
+
+
+@pytest.mark.parametrize("exponent", [-60, 40])
+def test_a_bfloat16_decode_may_leave_the_range_of_float16(draw, exponent):
+    """Every other head is also 2^20 times as small as its neighbour."""
+    stored, scales = draw(torch.bfloat16, (1, 1), (300, 300), 256)
+    for rows in stored[0]:
+        rows *= 2.0**exponent
+        rows[:, 1::2] *= 2.0**-20
+    scales["k_scale"] *= 2.0**-exponent
+    assert_right(on_a_batch(stored, **scales), stored, scales)
 
 
 def in_pages(stored, page_size):
