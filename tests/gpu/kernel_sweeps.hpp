@@ -187,25 +187,18 @@ inline std::vector<ServingSweep> serving_sweeps() {
       {.head_dims = {576}, .v_head_dim = 512, .heads = 5, .kv_heads = 1, .mla = true},
       {.head_dims = {576}, .v_head_dim = 512, .heads = 5, .kv_heads = 1, .quantised_kv = true, .mla = true},
       {.head_dims = {192}, .v_head_dim = 128, .quantised_kv = true},
-      {.variant = "decode16-e4m3", .head_dims = {128, 256}, .quantised_kv = true},
-      {.variant = "decode32-e4m3", .head_dims = {128, 256}, .quantised_kv = true},
-      {.variant = "decode64-e4m3", .head_dims = {128, 256}, .quantised_kv = true},
-      {.variant = "decode16-e4m3",
-       .head_dims = {576},
-       .v_head_dim = 512,
-       .heads = 5,
-       .kv_heads = 1,
-       .quantised_kv = true,
-       .mla = true},
-      {.variant = "decode32-e4m3",
-       .head_dims = {576},
-       .v_head_dim = 512,
-       .heads = 5,
-       .kv_heads = 1,
-       .quantised_kv = true,
-       .mla = true},
       {.variant = "fp8-softcap", .head_dims = sizes, .dtypes = fp8, .page_sizes = contiguous, .softcap = 3},
   };
+  for (const std::string_view variant : {"decode16-e4m3", "decode32-e4m3", "decode64-e4m3"}) {
+    sweeps.push_back({.variant = variant, .head_dims = {128, 256}, .quantised_kv = true});
+    sweeps.push_back({.variant = variant,
+                      .head_dims = {576},
+                      .v_head_dim = 512,
+                      .heads = 5,
+                      .kv_heads = 1,
+                      .quantised_kv = true,
+                      .mla = true});
+  }
   const auto on_fp8_cores = [&](std::string_view variant, const std::vector<int>& head_dims,
                                 int v_head_dim = 0) {
     sweeps.push_back({.variant = variant,
