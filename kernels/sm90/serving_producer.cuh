@@ -71,8 +71,7 @@ __device__ __forceinline__ void start_tiles(const ServingParams& params, Shared&
   if (warp != 0) return;
   const serving::Draw draw = serving::Drawer::first(shared.schedule.queues, cta, threadIdx.x % kWarpThreads);
   if (draw.tiles > 0) publish<kShares, kCtas, Shared>(params.schedule, draw, shared.queue, {});
-  // Arriving would do, but racecheck then misses this warp at every later barrier.
-  ptx::named_sync(kStartedBarrier, 2 * kWarpThreads);
+  ptx::named_arrive(kStartedBarrier, 2 * kWarpThreads);
 }
 
 // The scheduler warp, of which a pair of CTAs has one. It draws once K's loader has arrived at `tile_ending`:

@@ -47,6 +47,8 @@ def race(family, variant, *accesses):
         (race("fp8", "forward_d128_fp8_4716", WRITE_128, READ_64), 0),
         (race("fp8", "forward_d128_fp8_4716", WRITE_128, READ_128), 1),
         (race("fp8", "decode_d128_decode16_e4m3_533c", WRITE_128, READ_64), 1),
+        (race("fp8", "decode_d128_decode16_e4m3_533c", WRITE_64, READ_128), 0),
+        (race("fp8", "decode_d128_decode16_e4m3_533c", WRITE_128, WRITE_128), 1),
         (race("sm80", "backward_d128_dqdkdv_paired", WRITE_128, READ_128), 0),
         (race("sm80", "backward_d128_dqdkdv_paired", WRITE_128, WRITE_128), 1),
         (race("sm80", "backward_d64_dqdkdv_1192", WRITE_128, READ_128), 1),
