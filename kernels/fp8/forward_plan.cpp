@@ -131,13 +131,14 @@ std::optional<Plan> plan_served(const Problem& problem, const Card& card) {
 
 std::optional<Plan> plan_forward(const Problem& problem, const Card& card) {
   const auto usable = [&](const Kernel& kernel) {
-    return !is_paged(problem) &&
-           (problem.variant.empty() ? !has_cached_keys(problem) : kernel.name == problem.variant);
+    return !is_paged(problem) && is_wanted(problem, kernel, !has_cached_keys(problem));
   };
   const std::vector<const Kernel*> kernels = tightest_kernels<ForwardConfig>(problem, card, usable);
   if (kernels.empty()) return plan_served(problem, card);
-  const auto time = [&](const Kernel* kernel) { return estimate_time(problem, card, kernel->config); };
-  return plan_on_fp8_cores(problem, card, **std::ranges::min_element(kernels, {}, time));
+  std::vector<double> times(kernels.size());
+  std::ranges::transform(kernels, times.begin(),
+                         [&](const Kernel* kernel) { return estimate_time(problem, card, kernel->config); });
+  return plan_on_fp8_cores(problem, card, *kernels[std::ranges::min_element(times) - times.begin()]);
 }
 
 }  // namespace attnbench::kernels::fp8

@@ -52,6 +52,12 @@ constexpr int value_dim_of(const Config& config) {
   }
 }
 
+// Whether the problem names this kernel, or names none and the kernel `suits` it.
+template <typename Kernel>
+bool is_wanted(const Problem& problem, const Kernel& kernel, bool suits = true) {
+  return problem.variant.empty() ? suits : kernel.name == problem.variant;
+}
+
 // The kernels that fit the problem and the card, and pass `wanted`.
 template <typename Config, typename Wanted>
 std::vector<const CompiledKernel<Config>*> fitting_kernels(const Problem& problem, const Card& card,

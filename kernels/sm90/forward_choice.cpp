@@ -57,8 +57,7 @@ bool has_the_options(const Problem& problem, const ForwardConfig& config) {
 // The kernels whose times are worth estimating.
 std::vector<const Kernel*> candidates(const Problem& problem, const Card& card) {
   const auto usable = [&](const Kernel& kernel) {
-    return has_the_options(problem, kernel.config) &&
-           (problem.variant.empty() || kernel.name == problem.variant);
+    return has_the_options(problem, kernel.config) && is_wanted(problem, kernel);
   };
   if (!problem.variant.empty()) return tightest_kernels<ForwardConfig>(problem, card, usable);
   std::vector<const Kernel*> kernels = fitting_kernels<ForwardConfig>(problem, card, usable);

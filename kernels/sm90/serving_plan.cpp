@@ -55,12 +55,6 @@ int64_t count_rows(const Problem& problem) {
   return ceil_div(problem.seq, std::max<int64_t>(problem.sequences, 1)) * problem.group();
 }
 
-// Whether the problem names this kernel, or names none and the kernel `suits` it.
-template <typename Kernel>
-bool is_wanted(const Problem& problem, const Kernel& kernel, bool suits) {
-  return problem.variant.empty() ? suits : kernel.name == problem.variant;
-}
-
 // The host cannot see a prefill among decodes, which narrow tiles would slow. One is unlikely where the
 // requests can be equally long, and as short as a speculative decode.
 bool seems_all_decodes(const Problem& problem) {
