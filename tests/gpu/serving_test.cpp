@@ -222,12 +222,13 @@ TEST_F(ServingSweep, FewRowsAgainstAnFp8Cache) {
   expect_right(with(with(cached, &Attention::chunk, 120), &Attention::sinks, true), requests);
 }
 
-// With few rows in the mean request, as the heads here give, these take the decode kernel.
+// The queries must average a whole number, or only MLA takes the decode kernel. It has no variant for
+// 192/128.
 TEST_F(ServingSweep, DecodesAgainstAWideFp8Cache) {
   const Attention cached = with(with(kPaged, &Attention::quantised_kv, true), &Attention::head_dim, 256);
   const Attention mla = with(kMla, &Attention::quantised_kv, true);
   const auto requests = std::to_array<Request>(
-      {{1, 1}, {2, 17}, {1, 0}, {2, 129}, {0, 9}, {1, 4001}, {4, 2}, {5, 640}, {1, 255}});
+      {{1, 1}, {2, 17}, {1, 0}, {2, 129}, {0, 9}, {1, 4001}, {4, 2}, {6, 640}, {1, 255}});
   for (const int64_t heads : {2, 14, 32, 48}) expect_right(with(cached, &Attention::heads, heads), requests);
   for (const int64_t heads : {8, 16, 32, 128}) expect_right(with(mla, &Attention::heads, heads), requests);
   for (const int64_t heads : {24, 64})
