@@ -7,5 +7,5 @@ attnbench_test(
 
 # Planning needs the compiled kernels' table, but no GPU.
 if(TARGET attnbench_sm80_kernels)
-  attnbench_test(dispatch_tests SOURCES dispatch_test.cpp LIBRARIES attnbench_fused)
+  attnbench_test(dispatch_tests SOURCES dispatch_test.cpp serving_dispatch_test.cpp LIBRARIES attnbench_fused)
 endif()
