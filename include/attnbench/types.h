@@ -94,8 +94,8 @@ typedef struct attnbench_options {
   /* The next four are device memory, and only the kernel API has them. */
 
   /* [batch] each, for padded batches and static caches; either may be NULL. Keys before kv_starts, and from
-   * kv_lengths on, are hidden and never read. A bottom-right diagonal ends at the last visible key, and
-   * chunks count from the first. Not for packed sequences. */
+   * kv_lengths on, are hidden, and may hold anything, NaN too. A bottom-right diagonal ends at the last
+   * visible key, and chunks count from the first. Not for packed sequences. */
   const int32_t* kv_starts;
   const int32_t* kv_lengths;
   /* Stands for pattern.dropout_seed, so that a CUDA graph can replay with another. */

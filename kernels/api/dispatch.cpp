@@ -5,6 +5,7 @@
 
 #include "fp8/decode_params.hpp"
 #include "fp8/forward_params.hpp"
+#include "fp8/serving_params.hpp"
 #include "mla/decode_params.hpp"
 #include "plan/families.hpp"
 #include "sm90/backward_params.hpp"
@@ -33,16 +34,25 @@ std::vector<std::string> names_in_families() {
 
 const std::vector<std::string>& serving_names() {
   static const std::vector<std::string> names =
-      names_in_families<sm90::ServingConfig, mla::DecodeConfig, fp8::DecodeConfig>();
+      names_in_families<sm90::ServingConfig, mla::DecodeConfig, fp8::DecodeConfig, fp8::ServingConfig>();
   return names;
 }
 
 const std::vector<std::string>& hopper_names(Pass pass) {
   static const std::vector<std::string> forward =
       names_in_families<sm90::ForwardConfig, sm90::ServingConfig, mla::DecodeConfig, fp8::DecodeConfig,
-                        fp8::ForwardConfig>();
+                        fp8::ServingConfig, fp8::ForwardConfig>();
   static const std::vector<std::string> backward = names_in_families<sm90::BackwardConfig>();
   return pass == Pass::kFwd ? forward : backward;
+}
+
+// Whether a packed batch has many more keys than queries. A packed tile streams the keys of all its
+// sequences, so such a batch is better served a request at a time.
+constexpr bool has_cached_keys(const Problem& problem) {
+  constexpr int64_t kCachedKeys = 128;  // a sequence
+  return problem.kv_sequence_starts != nullptr && problem.sequences > 1 &&
+         pattern_of(problem).features() == 0 &&
+         problem.seq_kv - problem.seq >= kCachedKeys * problem.sequences;
 }
 
 // Whether the forward pass takes a serving kernel, whose tiles hold one request each.
@@ -54,8 +64,8 @@ bool is_served(const Problem& problem) {
 
 std::optional<Plan> plan_hopper(const Problem& problem, Pass pass, const Card& card) {
   if (pass != Pass::kFwd) return sm90::plan_backward(problem, card);
-  if (problem.dtype == Dtype::kE4m3) return fp8::plan_forward(problem, card);
-  return is_served(problem) ? sm90::plan_serving(problem, card) : sm90::plan_forward(problem, card);
+  if (is_served(problem)) return sm90::plan_serving(problem, card);
+  return problem.dtype == Dtype::kE4m3 ? fp8::plan_forward(problem, card) : sm90::plan_forward(problem, card);
 }
 
 std::optional<Plan> plan_portable(const Problem& problem, Pass pass, const Card& card) {

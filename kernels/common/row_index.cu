@@ -53,8 +53,8 @@ __global__ void __launch_bounds__(kThreads) index_kernel(const __grid_constant__
     if (i >= params.ranges_in_all) return;
     const int batch = kOnlyPacked ? 0 : i / params.band.rows;
     const int row = i - batch * params.band.rows;
-    const int sequence = segments.packed() ? segments.sequence_of(row) : 0;
-    params.ranges[i] = segments.search(params.band, batch, row);
+    const int sequence = segments.sequence_of(row);
+    params.ranges[i] = segments.seen_in(params.band, batch, sequence, row);
     if (params.sequences != nullptr) params.sequences[i] = sequence;
     return;
   }

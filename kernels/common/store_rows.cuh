@@ -95,6 +95,12 @@ __device__ __forceinline__ void store_part(const float (&values)[kCount], const 
   }
 }
 
+// Adds its head's sink to a row of a finished softmax, and returns what that row of O must be multiplied by.
+__device__ __forceinline__ float join_sink(OnlineSoftmax& softmax, int half, const ForwardOutput& out,
+                                           int head) {
+  return softmax.add_sink(half, __ldg(out.sinks + head) * out.sink_to_score, out.scale.log2);
+}
+
 // Turns a finished softmax's accumulator into O. The sinks join `softmax` here; head_of(half) is a row's
 // head.
 template <bool kSinks, int kCount, typename HeadOf>
@@ -103,10 +109,7 @@ __device__ __forceinline__ void normalise(float (&o)[kCount], OnlineSoftmax& sof
   float factor[2] = {boost, boost};
   if (kSinks && out.sinks != nullptr) {
 #pragma unroll
-    for (int half = 0; half < 2; ++half) {
-      factor[half] *=
-          softmax.add_sink(half, __ldg(out.sinks + head_of(half)) * out.sink_to_score, out.scale.log2);
-    }
+    for (int half = 0; half < 2; ++half) factor[half] *= join_sink(softmax, half, out, head_of(half));
   }
   scale_rows(o, {factor[0] * normaliser(softmax.sum[0]), factor[1] * normaliser(softmax.sum[1])});
 }

@@ -98,11 +98,7 @@ class DecodeConsumer {
   static constexpr int kBatch = kBands * kRows > 128 ? 2 : 4;  // as O leaves registers
   static constexpr int kBarrier = 1;
 
-  // A thread's rows have ranks. Element i of an accumulator is of fragment_rank(i), and these two are of
-  // `rank`.
-  static constexpr __device__ int element_of(int rank, int half) {
-    return rank / 2 * 4 + rank % 2 + 2 * half;
-  }
+  // A thread's rows are its accumulators' columns, and have their ranks.
   __device__ __forceinline__ int output_row(int rank) const {
     return column_of_rank(thread_.lane, rank);
   }
@@ -118,20 +114,30 @@ class DecodeConsumer {
     ptx::named_sync(kBarrier, kThreads);
   }
 
-  __device__ __forceinline__ void start(const serving::RequestTile& tile) {
+  template <typename Query>
+  __device__ __forceinline__ void write_queries(const serving::RequestTile& tile) {
     constexpr int kLanes = kThreads / kRows;
     const serving::Tiler& tiler = params_.schedule.tiler;
     const int thread = fresh_thread();
     const int index = thread / kLanes;
     const TileRow at = tiler.row(tile, 0, index);
-    QueryRow<T, Shared::kHeadDim, kLanes> row(row_of<T>(params_.q, tile.batch, at.head, at.token),
-                                              at.exists ? params_.kv[sm90::kK].channels : 0, thread % kLanes);
+    QueryRow<Query, Shared::kHeadDim, kLanes> row(row_of<Query>(params_.q, tile.batch, at.head, at.token),
+                                                  at.exists ? params_.kv[sm90::kK].channels : 0,
+                                                  thread % kLanes);
     const Range seen = tiler.visible(tile, 0, index, 0);
     const float factor = row.convert();
     row.write(shared_.q, index);
     if (thread % kLanes == 0) {
       rows_.score_factor[index] = factor;
       rows_.seen[index] = seen;
+    }
+  }
+
+  __device__ __forceinline__ void start(const serving::RequestTile& tile) {
+    if (std::is_same_v<T, __nv_bfloat16> && params_.quantised_q) {
+      write_queries<uint8_t>(tile);
+    } else {
+      write_queries<T>(tile);
     }
     ptx::fence_async_shared();
     meet();
@@ -242,8 +248,8 @@ class DecodeConsumer {
   __device__ __forceinline__ void raise(float scale_log2) {
 #pragma unroll
     for (int rank = 0; rank < kRanks; ++rank) {
-      const float top =
-          max_across<kWarpThreads, 4>(fmaxf(scores_[element_of(rank, 0)], scores_[element_of(rank, 1)]));
+      const float top = max_across<kWarpThreads, 4>(
+          fmaxf(scores_[element_of_rank(rank, 0)], scores_[element_of_rank(rank, 1)]));
       if (thread_.lane < 4) rows_.of_warp[thread_.warp][weighed_row(rank)] = top;
     }
     meet();
@@ -366,7 +372,7 @@ class DecodeConsumer {
       for (int band = 0; band < kBands; ++band) {
         const int pair = first_pair + band * kBandPairs;
         if (pair < pairs)
-          __stwb(row + pair, round(o_[band][element_of(rank, 0)], o_[band][element_of(rank, 1)]));
+          __stwb(row + pair, round(o_[band][element_of_rank(rank, 0)], o_[band][element_of_rank(rank, 1)]));
       }
     }
   }

@@ -20,9 +20,10 @@ struct DecodeShared {
   static constexpr int kWarpgroups = Variant::kConfig.warpgroups;
   static constexpr int kStages = Variant::kConfig.stages;
   static constexpr bool kMla = Variant::kConfig.mla;
-  static constexpr int kCtasPerSm = Variant::kConfig.ctas_per_sm();
+  static constexpr int kCtasPerSm = Variant::kConfig.ctas_per_sm;
   static constexpr int kBlockKeys = kDecodeKeys;
   static constexpr bool kQuantised = true;
+  static constexpr bool kBackwards = false;
   static constexpr bool kTakesFewRows = false;
 
   using Warps = sm90::Roles<kWarpgroups, true, kCtasPerSm>;
@@ -76,7 +77,7 @@ template <typename Shared>
 __device__ __forceinline__ void load_values(const sm90::ServingParams& params, Shared& shared) {
   sm90::Cursor<Shared::kStages> at;
   sm90::for_each_tile(shared.queue, [&](const serving::RequestTile& tile) {
-    Shared::VTile::template load<false>(shared.v, params, sm90::kV, tile, shared.v_ring, at, [](int) {});
+    sm90::load_values<false>(params, shared, tile, at);
   });
 }
 
@@ -108,12 +109,12 @@ __global__ void __launch_bounds__(DecodeShared<Variant>::Warps::kThreads, Decode
 
 template <typename Variant>
 CompiledKernel<DecodeConfig> compile_decode(const char* name) {
-  return {name,
-          Variant::kConfig,
-          DecodeShared<Variant>::Warps::kThreads,
-          sizeof(DecodeShared<Variant>),
-          {reinterpret_cast<const void*>(decode_kernel<__half, Variant>),
-           reinterpret_cast<const void*>(decode_kernel<__nv_bfloat16, Variant>)}};
+  CompiledKernel<DecodeConfig> kernel{
+      name, Variant::kConfig, DecodeShared<Variant>::Warps::kThreads, sizeof(DecodeShared<Variant>), {}};
+  kernel.entry[ATTNBENCH_F16] = reinterpret_cast<const void*>(decode_kernel<__half, Variant>);
+  kernel.entry[ATTNBENCH_BF16] = reinterpret_cast<const void*>(decode_kernel<__nv_bfloat16, Variant>);
+  kernel.entry[ATTNBENCH_E4M3] = kernel.entry[ATTNBENCH_BF16];  // which is its output's type
+  return kernel;
 }
 
 }  // namespace attnbench::kernels::fp8

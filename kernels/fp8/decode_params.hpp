@@ -10,12 +10,11 @@ inline constexpr int kDecodeKeys = kWarpgroupRows;  // a block
 struct DecodeConfig {
   int head_dim;
   int value_dim = head_dim;
-  int rows;            // of queries
-  int warpgroups = 1;  // an SM has two, in one CTA or in two
+  int rows;  // of queries
+  int warpgroups = 1;
+  int ctas_per_sm = 2 / warpgroups;  // a consumer takes as long for a narrow block, so those need more
   int stages;
   bool mla = false;  // V is read from K's stages
-
-  [[nodiscard]] constexpr int ctas_per_sm() const { return 2 / warpgroups; }
 
   static constexpr unsigned features = 0;
   static constexpr unsigned kCompiledApart = kEveryPattern;

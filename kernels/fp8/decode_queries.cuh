@@ -6,7 +6,7 @@
 
 namespace attnbench::kernels::fp8 {
 
-// A row that kLanes neighbouring threads share, each with a part of it in registers.
+// A row that kLanes neighbouring threads share, each with a part of it in registers. T is uint8_t for e4m3.
 template <typename T, int kChannels, int kLanes>
 class QueryRow {
  public:
@@ -15,15 +15,20 @@ class QueryRow {
 #pragma unroll
     for (int i = 0; i < 2 * kPieces; ++i) {
       const int channel = 16 * piece(i / 2) + 8 * (i % 2);
-      reinterpret_cast<uint4&>(eights_[i]) =
-          channel < channels ? __ldg(reinterpret_cast<const uint4*>(from + channel)) : uint4{};
+      uint4& eight = reinterpret_cast<uint4&>(eights_[i]);
+      if constexpr (sizeof(T) == 1) {
+        eight = widen_e4m3<__half>(channel < channels ? __ldg(reinterpret_cast<const uint2*>(from + channel))
+                                                      : uint2{});
+      } else {
+        eight = channel < channels ? __ldg(reinterpret_cast<const uint4*>(from + channel)) : uint4{};
+      }
     }
   }
 
   // Returns what the row's scores must be multiplied by. bf16 is scaled by a power of two that puts the row's
   // largest element at the top of f16, so every element within 2^-31 of that one stays exact.
   __device__ __forceinline__ float convert() {
-    if constexpr (std::is_same_v<T, __half>) return 1;
+    if constexpr (!std::is_same_v<T, __nv_bfloat16>) return 1;
     uint32_t largest = 0;
 #pragma unroll
     for (int i = 0; i < 8 * kPieces; ++i) largest = __vmaxu2(largest, pair(i) & 0x7FFF7FFFU);
@@ -36,7 +41,7 @@ class QueryRow {
     const float factor = __int_as_float((kBias + kTop - exponent) << 23);
 #pragma unroll
     for (int i = 0; i < 8 * kPieces; ++i) {
-      const float2 wide = widen_pair<T>(pair(i));
+      const float2 wide = widen_pair<__nv_bfloat16>(pair(i));
       pair(i) = round_pair<__half>(wide.x * factor, wide.y * factor);
     }
     return __int_as_float((kBias + exponent - kTop) << 23);

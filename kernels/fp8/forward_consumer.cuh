@@ -5,13 +5,20 @@
 // - A score at the reference weighs 16, which leaves a bet room above and the tail room below.
 // - Keys run from the last to the first, since a dominant first key would drown those that come after it.
 // - O is flushed every so often: long_sum.cuh. If the keys since then were faint, the reference falls.
+//
+// The serving kernel has these consumers too. Each kernel's `rows_of` knows its rows' scales, keys and
+// outputs.
 #pragma once
 
-#include "fp8/forward_output.cuh"
+#include "fp8/forward_params.hpp"
 #include "fp8/long_sum.cuh"
 #include "sm90/tile_queue.cuh"
 
 namespace attnbench::kernels::fp8 {
+
+__device__ __forceinline__ sm90::SlabMaps slab_maps(const CUtensorMap& map, int columns) {
+  return {map, map, box_pairs(columns)};
+}
 
 // The first key of the block that a tile takes as its number `step`.
 ATTNBENCH_HOST_DEVICE int first_key_of_step(const Tile& tile, int step, int block_keys) {
@@ -20,8 +27,10 @@ ATTNBENCH_HOST_DEVICE int first_key_of_step(const Tile& tile, int step, int bloc
 
 template <typename Shared>
 class ForwardConsumer {
+  using Params = typename Shared::Params;
+
  public:
-  __device__ __forceinline__ ForwardConsumer(const ForwardParams& params, Shared& shared,
+  __device__ __forceinline__ ForwardConsumer(const Params& params, Shared& shared,
                                              sm90::ConsumerThread thread)
       : params_(params),
         shared_(shared),
@@ -61,13 +70,10 @@ class ForwardConsumer {
   static constexpr int kScores = kBlockKeys / 2;
   static constexpr int kOutputs = Shared::kValueDim / 2;
   static constexpr int kEarlyWeights = Shared::kEarlyWeights;
-  static constexpr int kFlushSteps = Shared::kFlushKeys / kBlockKeys;
+  static constexpr int kFlushSteps = kFlushKeys / kBlockKeys;
   static constexpr bool kCapped = Shared::kCapped;
   static constexpr bool kStoresFirst = kOutputs > 64;  // there are no registers for two tiles' softmaxes
   static constexpr float kFallLog2 = 6;
-
-  using Slot = typename Shared::Queue::Slot;
-  using FactCursor = sm90::Cursor<Shared::kFactStages>;
 
   // With kOverlap, the tile before still owes its last P * V and its output.
   template <bool kOverlap>
@@ -226,26 +232,18 @@ class ForwardConsumer {
     }
   }
 
-  __device__ __forceinline__ const Slot& slot(uint32_t number) const {
-    return shared_.queue.slot[number % Shared::Queue::kSlots];
-  }
-
-  __device__ __forceinline__ Rows<Shared::kPrepared> rows(uint32_t number) const {
-    const TokenFacts* staged = nullptr;
-    if constexpr (!Shared::kPrepared) staged = shared_.facts[FactCursor{number}.stage()];
-    return {params_,
-            slot(number).tile,
-            staged,
-            {thread_.warpgroup, thread_.warp, ptx::fresh_lane() & (kWarpThreads - 1)}};
+  __device__ __forceinline__ auto rows(uint32_t number) const {
+    return shared_.rows_of(params_, number,
+                           {thread_.warpgroup, thread_.warp, ptx::fresh_lane() & (kWarpThreads - 1)});
   }
 
   __device__ __forceinline__ void await_facts() const {
-    if constexpr (!Shared::kPrepared) shared_.fact_ring.wait_full({tiles_.number()});
+    if constexpr (Shared::kStagesFacts) shared_.fact_ring.wait_full({tiles_.number()});
   }
 
   __device__ __forceinline__ void release_facts(uint32_t number) const {
     __syncwarp();
-    if constexpr (!Shared::kPrepared) shared_.fact_ring.release_if({number}, thread_.lane == 0);
+    if constexpr (Shared::kStagesFacts) shared_.fact_ring.release_if({number}, thread_.lane == 0);
   }
 
   __device__ __forceinline__ float scale_log2() const {
@@ -265,7 +263,8 @@ class ForwardConsumer {
   }
 
   __device__ __forceinline__ void store(uint32_t ended, OnlineSoftmax softmax) {
-    if (__builtin_expect(slot(ended).share[thread_.warpgroup].blocks.size() > kFlushSteps, 0))
+    if (__builtin_expect(shared_.queue.numbered(ended).share[thread_.warpgroup].blocks.size() > kFlushSteps,
+                         0))
       long_sum().gather(o_, softmax, kCapped ? scale_log2() : rows(ended).scale(false));
     softmax.finish();
     rows(ended).store(o_, softmax, shared_.o[4 * thread_.warpgroup + thread_.warp]);
@@ -286,8 +285,10 @@ class ForwardConsumer {
   }
 
   __device__ __forceinline__ void skip_tile() {
-    q_ring().wait_full(q_at_);
-    q_ring().release(q_at_, thread_.lane);
+    if constexpr (Shared::kLoadsEveryQ) {
+      q_ring().wait_full(q_at_);
+      q_ring().release(q_at_, thread_.lane);
+    }
     await_facts();
     release_facts(tiles_.number());
     sit_out(tiles_.blocks());
@@ -341,7 +342,7 @@ class ForwardConsumer {
     return shared_.q_ring[thread_.warpgroup];
   }
 
-  const ForwardParams& params_;
+  const Params& params_;
   Shared& shared_;
   const sm90::ConsumerThread thread_;
 

@@ -27,17 +27,9 @@ struct Backwards {
 
   __device__ __forceinline__ Share share(const Tile& of, int group, int block_keys,
                                          const Pattern& pattern) const {
-    const Share own = schedule.share(of, group, block_keys, pattern);
-    const auto mirrored = [&](Range blocks) {
-      return Range{of.blocks - blocks.end, of.blocks - blocks.begin};
-    };
-    return {mirrored(own.blocks), mirrored(own.unmasked)};
+    return schedule.share(of, group, block_keys, pattern).mirrored(of.blocks);
   }
 };
-
-__device__ __forceinline__ sm90::SlabMaps slab_maps(const CUtensorMap& map, int columns) {
-  return {map, map, box_pairs(columns)};
-}
 
 template <int kKeys, int kRows, int kPairs, int kStages, typename Ring>
 __device__ __forceinline__ void load_block(const CUtensorMap& map, ptx::Corner corner,

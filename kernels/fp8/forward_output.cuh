@@ -3,13 +3,10 @@
 
 #include "common/store_rows.cuh"
 #include "fp8/forward_params.hpp"
+#include "fp8/long_sum.cuh"
 #include "sm90/tile_io.cuh"
 
 namespace attnbench::kernels::fp8 {
-
-// The weight of a score at the reference.
-inline constexpr float kLiftLog2 = 4;
-inline constexpr float kLift = 16;
 
 // What a consumer needs to know of one of its tile's tokens.
 struct alignas(16) TokenFacts {
@@ -83,9 +80,7 @@ struct Rows {
 #pragma unroll
       for (int half = 0; half < 2; ++half) {
         const TileRow own = row(thread.row(half));
-        if (out.sinks != nullptr)
-          factor[half] *=
-              softmax.add_sink(half, __ldg(out.sinks + own.head) * out.sink_to_score, out.scale.log2);
+        if (out.sinks != nullptr) factor[half] *= join_sink(softmax, half, out, own.head);
         store_lse(out, tile, own, softmax, half, thread.lane);
       }
     }

@@ -20,9 +20,6 @@ struct ForwardConfig {
   int fact_stages = 4;    // tiles whose TokenFacts can wait in shared memory
   int early_weights = 0;  // a thread's weights computed while P * V runs; each four cost a register
   bool ping_pong = false;
-  // The tensor cores cut every product to 13 bits below the accumulator's first, so O loses about 2^-16 of
-  // itself with each key that it has taken in. It is emptied this often.
-  int flush_keys = 1024;
   unsigned features = 0;  // kSoftcap, which is then always on
   int ctas_per_sm = 1;
   // A first kernel has transposed V, which spares long tiles' shared memory the traffic. Such a variant
@@ -40,7 +37,7 @@ ATTNBENCH_HOST_DEVICE int box_pairs(int columns) {
   return smaller(columns / 2, kSlabColumns);
 }
 
-// The maps of e4m3 tensors count pairs of elements, so that their tiles are those of 16-bit ones.
+// Q, K and V have the maps of pair_map.hpp.
 struct ForwardParams {
   CUtensorMap q;
   CUtensorMap k;

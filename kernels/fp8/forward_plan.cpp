@@ -1,8 +1,8 @@
 // Plans a forward pass whose Q, K and V are all in e4m3, and launches it.
 #include <algorithm>
-#include <bit>
 
 #include "fp8/forward_params.hpp"
+#include "fp8/pair_map.hpp"
 #include "fp8/prepare.hpp"
 #include "fp8/value_order.hpp"
 #include "plan/families.hpp"
@@ -14,18 +14,6 @@ namespace attnbench::kernels::fp8 {
 namespace {
 
 using Kernel = CompiledKernel<ForwardConfig>;
-
-CUtensorMap map_of_pairs(const TensorView& view, int box_rows, int tile_columns, int box_heads = 1) {
-  const attnbench_tensor& bytes = view.tensor;
-  return sm90::tensor_map(
-      {{bytes.data, bytes.batch_stride / 2, bytes.head_stride / 2, bytes.token_stride / 2},
-       Dtype::kF16,
-       view.batch,
-       view.heads,
-       view.tokens,
-       view.head_dim / 2},
-      box_rows, box_heads, box_pairs(tile_columns));
-}
 
 // Its "tokens" are V's channels.
 TensorView transposed_values(const Problem& problem, void* data) {
@@ -43,17 +31,13 @@ int64_t transposed_bytes(const Problem& problem) {
   return problem.batch * transposed_values(problem, nullptr).tensor.batch_stride;
 }
 
-bool warp_is_a_box(const Tiling& tiling) {
-  return std::has_single_bit(static_cast<unsigned>(tiling.pack));
-}
-
 Tiling choose_tiling(const Problem& problem, const Card& card, const ForwardConfig& config) {
   Tiling tiling = fit_to_mask(problem, pattern_of(problem), {config.warpgroups, kWarpgroupRows},
                               config.block_keys, card.sms);
   if (!config.prepared) return spread(problem, tiling, card.sms * config.ctas_per_sm, kLeastTileSplitKeys);
   tiling.column_alignment = kKeyGroup;
   const Tiling packed = spread(problem, tiling, 1, kLeastTileSplitKeys);
-  return warp_is_a_box(packed) ? packed : tiling;
+  return sm90::warp_is_a_box(packed.pack) ? packed : tiling;
 }
 
 double estimate_time(const Problem& problem, const Card& card, const ForwardConfig& config) {
@@ -84,9 +68,8 @@ Plan plan_on_fp8_cores(const Problem& problem, const Card& card, const Kernel& k
                          .k_scale = problem.k_scale,
                          .v_scale = problem.v_scale,
                          .row_sequences = pass.index().sequences(workspace),
-                         .warp_is_a_box = warp_is_a_box(tiling)};
-    if (params.warp_is_a_box)
-      params.o = sm90::tensor_map(problem.o, ceil_div(kWarpRows, pack), std::min(pack, kWarpRows));
+                         .warp_is_a_box = sm90::warp_is_a_box(pack)};
+    if (params.warp_is_a_box) params.o = sm90::map_of_warps(problem.o, pack);
     const int tiles = pass.schedule().tiles;
     Launch what = launch_of(kernel, problem.dtype, std::min(tiles, card.sms * config.ctas_per_sm));
     if (tiles > what.ctas) params.tile_counter = counters.zeroed(workspace, stream);
@@ -105,36 +88,12 @@ Plan plan_on_fp8_cores(const Problem& problem, const Card& card, const Kernel& k
   return {full_name(kernel) + describe_spread(tiling), layout.bytes(), launch_all};
 }
 
-// The same problem with Q in bf16, as dense [batch, seq, heads, head_dim] at `data`.
-Problem with_wide_queries(Problem problem, void* data) {
-  problem.dtype = problem.q.dtype = Dtype::kBf16;
-  problem.quantised_kv = true;
-  const int64_t token = problem.heads * problem.head_dim;
-  problem.q.tensor = {data, problem.seq * token, problem.head_dim, token};
-  return problem;
-}
-
-std::optional<Plan> plan_served(const Problem& problem, const Card& card) {
-  const std::optional<Plan> served = sm90::plan_serving(with_wide_queries(problem, nullptr), card);
-  if (!served) return std::nullopt;
-  WorkspaceLayout layout;
-  layout.add<std::byte>(static_cast<int64_t>(served->workspace_bytes));
-  const size_t queries = layout.add<uint16_t>(problem.query_rows() * problem.head_dim);
-  return Plan{served->variant, layout.bytes(), [=](std::byte* workspace, cudaStream_t stream) {
-                const Problem wide = with_wide_queries(problem, workspace + queries);
-                widen(problem.q, wide.q.tensor, stream);
-                sm90::plan_serving(wide, card).value().launch(workspace, stream);
-              }};
-}
-
 }  // namespace
 
 std::optional<Plan> plan_forward(const Problem& problem, const Card& card) {
-  const auto usable = [&](const Kernel& kernel) {
-    return !is_paged(problem) && is_wanted(problem, kernel, !has_cached_keys(problem));
-  };
-  const std::vector<const Kernel*> kernels = tightest_kernels<ForwardConfig>(problem, card, usable);
-  if (kernels.empty()) return plan_served(problem, card);
+  const std::vector<const Kernel*> kernels = tightest_kernels<ForwardConfig>(
+      problem, card, [&](const Kernel& kernel) { return is_wanted(problem, kernel); });
+  if (kernels.empty()) return std::nullopt;
   std::vector<double> times(kernels.size());
   std::ranges::transform(kernels, times.begin(),
                          [&](const Kernel* kernel) { return estimate_time(problem, card, kernel->config); });

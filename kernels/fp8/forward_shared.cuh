@@ -11,6 +11,7 @@ namespace attnbench::kernels::fp8 {
 
 template <typename Variant>
 struct ForwardShared {
+  using Params = ForwardParams;
   static constexpr int kHeadDim = Variant::kConfig.head_dim;
   static constexpr int kValueDim = Variant::kConfig.value_dim;
   static constexpr int kWarpgroups = Variant::kConfig.warpgroups;
@@ -19,10 +20,11 @@ struct ForwardShared {
   static constexpr int kQStages = Variant::kConfig.q_stages;
   static constexpr int kFactStages = Variant::kConfig.fact_stages;
   static constexpr int kEarlyWeights = Variant::kConfig.early_weights;
-  static constexpr int kFlushKeys = Variant::kConfig.flush_keys;
   static constexpr bool kPingPong = Variant::kConfig.ping_pong;
   static constexpr bool kCapped = Variant::kConfig.features == kSoftcap;
   static constexpr bool kPrepared = Variant::kConfig.prepared;
+  static constexpr bool kStagesFacts = !kPrepared;
+  static constexpr bool kLoadsEveryQ = true;
   static constexpr int kTileRows = kWarpgroups * kWarpgroupRows;
 
   // Three consumers leave the producers enough without being asked, and could not spare more.
@@ -47,6 +49,13 @@ struct ForwardShared {
   std::conditional_t<kPrepared, sm90::Ring<kStages>, sm90::LandingRing<kStages>> v_ring;
   sm90::Ring<kFactStages> fact_ring;  // has a stage for each tile, by its number
   static_assert((kFactStages & (kFactStages - 1)) == 0 && (kQStages & (kQStages - 1)) == 0);
+
+  __device__ __forceinline__ Rows<kPrepared> rows_of(const Params& params, uint32_t number,
+                                                     sm90::ConsumerThread thread) const {
+    const TokenFacts* staged = nullptr;
+    if constexpr (kStagesFacts) staged = facts[number % kFactStages];
+    return {params, queue.numbered(number).tile, staged, thread};
+  }
 };
 
 }  // namespace attnbench::kernels::fp8

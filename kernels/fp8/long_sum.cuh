@@ -9,6 +9,14 @@
 
 namespace attnbench::kernels::fp8 {
 
+// The weight of a score at the reference.
+inline constexpr int kLiftLog2 = 4;
+inline constexpr int kLift = 1 << kLiftLog2;
+
+// The tensor cores cut every product to 13 bits below the accumulator's first, so O loses about 2^-16 of
+// itself with each key that it has taken in. It is emptied this often.
+inline constexpr int kFlushKeys = 1024;
+
 // A row's softmax when its O was last flushed.
 struct Flushed {
   float reference[2];

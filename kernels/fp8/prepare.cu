@@ -79,22 +79,6 @@ __global__ void __launch_bounds__(kThreads) transpose_kernel(const TransposePara
   }
 }
 
-struct WidenParams {
-  TensorView from;
-  attnbench_tensor to;
-};
-
-__global__ void __launch_bounds__(kThreads) widen_kernel(const WidenParams params) {
-  const int64_t eights = params.from.head_dim / 8;
-  const int64_t own = int64_t{blockIdx.x} * kThreads + threadIdx.x;
-  if (own >= row_count(params.from) * eights) return;
-  const RowId row = row_at(params.from, own / eights);
-  const uint2 eight = reinterpret_cast<const uint2*>(
-      row_of<uint8_t>(params.from.tensor, row.batch, row.head, row.token))[own % eights];
-  reinterpret_cast<uint4*>(row_of<__nv_bfloat16>(params.to, row.batch, row.head, row.token))[own % eights] =
-      widen_e4m3<__nv_bfloat16>(eight);
-}
-
 }  // namespace
 
 void transpose_values(const Problem& problem, int padded_keys, void* to, cudaStream_t stream) {
@@ -112,12 +96,6 @@ void transpose_values(const Problem& problem, int padded_keys, void* to, cudaStr
       problem.batch * problem.kv_heads * params.key_squares.value() * params.channel_squares.value();
   launch({reinterpret_cast<const void*>(transpose_kernel), static_cast<int>(squares), kThreads}, &params,
          stream);
-}
-
-void widen(const TensorView& from, const attnbench_tensor& to, cudaStream_t stream) {
-  const WidenParams params{from, to};
-  const auto ctas = static_cast<int>(ceil_div<int64_t>(row_count(from) * from.head_dim / 8, kThreads));
-  launch({reinterpret_cast<const void*>(widen_kernel), ctas, kThreads}, &params, stream);
 }
 
 }  // namespace attnbench::kernels::fp8

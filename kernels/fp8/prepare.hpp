@@ -1,4 +1,4 @@
-// The small kernels that run before attention in FP8.
+// The kernel that runs before a `prepared` variant.
 #pragma once
 
 #include <cuda_runtime_api.h>
@@ -11,8 +11,5 @@ namespace attnbench::kernels::fp8 {
 // `padded_keys` is a multiple of kKeyGroup. Keys that do not exist, or lie outside their bounds, become
 // zeros.
 void transpose_values(const Problem& problem, int padded_keys, void* to, cudaStream_t stream);
-
-// Copies an e4m3 tensor to one in bf16, which holds every value exactly.
-void widen(const TensorView& from, const attnbench_tensor& to, cudaStream_t stream);
 
 }  // namespace attnbench::kernels::fp8

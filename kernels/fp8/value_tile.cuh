@@ -2,7 +2,7 @@
 #pragma once
 
 #include "fp8/value_order.hpp"
-#include "sm90/tile_io.cuh"
+#include "sm90/cache_loader.cuh"
 
 namespace attnbench::kernels::fp8 {
 
@@ -11,7 +11,7 @@ template <int kKeys, int kChannels>
 struct ValueTile {
   static constexpr int kSlabs = ceil_div(kChannels, kSlabRowBytes);
   static constexpr int kSlabChannels = kChannels / kSlabs;
-  using Landed = sm90::SharedTile<larger(kKeys, kSlabChannels), kChannels / 2>;
+  using Landed = sm90::CacheTile<kKeys, kChannels, sm90::Stored::kTransposed>;
   static constexpr int kBytes = Landed::kBytes;
   static_assert(kKeys <= kSlabRowBytes && kKeys % kSquareSide == 0 && kSlabChannels % kSquareSide == 0);
 

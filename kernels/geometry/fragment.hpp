@@ -24,8 +24,12 @@ ATTNBENCH_HOST_DEVICE int fragment_rank(int i) {
   return 2 * (i / 4) + i % 2;
 }
 
+ATTNBENCH_HOST_DEVICE int element_of_rank(int rank, int half) {
+  return 4 * (rank / 2) + rank % 2 + 2 * half;
+}
+
 ATTNBENCH_HOST_DEVICE int column_of_rank(int lane, int rank) {
-  return fragment_column(lane, 4 * (rank / 2) + rank % 2);
+  return fragment_column(lane, element_of_rank(rank, 0));
 }
 
 // How many of a thread's columns lie below `column`.

@@ -45,7 +45,13 @@ struct Segments {
   // The columns that a row sees, when each sequence has the band around a diagonal of its own. A row outside
   // every sequence sees none. Neither end falls from one row to the next.
   [[nodiscard]] ATTNBENCH_HOST_DEVICE Range search(const Band& band, int batch, int row) const {
-    const auto [rows, columns] = packed() ? packed_sequence(band, row) : bounded_sequence(band, batch);
+    return seen_in(band, batch, sequence_of(row), row);
+  }
+
+  // The same, given sequence_of(row).
+  [[nodiscard]] ATTNBENCH_HOST_DEVICE Range seen_in(const Band& band, int batch, int sequence,
+                                                    int row) const {
+    const auto [rows, columns] = packed() ? packed_sequence(band, sequence) : bounded_sequence(band, batch);
     const Range nearest =
         rows.empty() ? columns : seen_within(band, rows, columns, clamped(row, rows.begin, rows.end - 1));
     if (rows.holds(row)) return nearest;
@@ -55,7 +61,7 @@ struct Segments {
     return {edge, edge};
   }
 
-  // Of a packed batch: the row's own, or for a row outside them all, the nearest.
+  // The row's own, or for a row outside them all, the nearest. 0 unless the batch is packed.
   [[nodiscard]] ATTNBENCH_HOST_DEVICE int sequence_of(int row) const {
     int own = 0;
     for (int past = sequences; past - own > 1;) {
@@ -84,8 +90,7 @@ struct Segments {
     return {clamped(seen.begin, columns.begin, columns.end), clamped(seen.end, columns.begin, columns.end)};
   }
 
-  [[nodiscard]] ATTNBENCH_HOST_DEVICE Sequence packed_sequence(const Band& band, int row) const {
-    const int own = sequence_of(row);
+  [[nodiscard]] ATTNBENCH_HOST_DEVICE Sequence packed_sequence(const Band& band, int own) const {
     const int first = clamped(column_starts[own], 0, band.columns);
     return {{row_starts[own], row_starts[own + 1]},
             {first, clamped(column_starts[own + 1], first, band.columns)}};

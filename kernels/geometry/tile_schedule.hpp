@@ -11,6 +11,11 @@ namespace attnbench::kernels {
 struct alignas(16) Share {
   Range blocks;    // empty if it has no rows; else the first and the last are live
   Range unmasked;  // those in which each of its rows sees every column
+
+  // The same, counted from the last of so many blocks.
+  [[nodiscard]] ATTNBENCH_HOST_DEVICE Share mirrored(int all) const {
+    return {{all - blocks.end, all - blocks.begin}, {all - unmasked.end, all - unmasked.begin}};
+  }
 };
 
 struct alignas(16) Tile {

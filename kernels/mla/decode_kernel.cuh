@@ -25,6 +25,7 @@ struct DecodeShared {
   static constexpr int kHeadDim = Variant::kConfig.head_dim;
   static constexpr int kValueDim = Variant::kConfig.value_dim;
   static constexpr bool kQuantised = false;
+  static constexpr bool kBackwards = false;
   static constexpr bool kTakesFewRows = false;
   static constexpr int kCtas = Variant::kConfig.ctas;
   static constexpr int kBlockKeys = mla::kBlockKeys;

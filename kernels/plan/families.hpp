@@ -28,15 +28,6 @@ std::optional<Plan> plan_backward(const Problem& problem, const Card& card);
 std::optional<Plan> plan_serving(const Problem& problem, const Card& card);
 }  // namespace sm80
 
-// Whether a packed batch has many more keys than queries. A packed tile streams the keys of all its
-// sequences, so such a batch is better served a request at a time.
-constexpr bool has_cached_keys(const Problem& problem) {
-  constexpr int64_t kCachedKeys = 128;  // a sequence
-  return problem.kv_sequence_starts != nullptr && problem.sequences > 1 &&
-         pattern_of(problem).features() == 0 &&
-         problem.seq_kv - problem.seq >= kCachedKeys * problem.sequences;
-}
-
 // A problem without features never runs a kernel that has code for them.
 constexpr bool serves(unsigned features, unsigned wanted) {
   return wanted == 0 ? features == 0 : (wanted & ~features) == 0;

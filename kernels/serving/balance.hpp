@@ -98,6 +98,7 @@ class Balance {
     if (arithmetic == 0 || memory == 0)
       even_ = even_splits(all.arithmetic + all.memory, memory == 0 ? kByArithmetic : kByMemory);
     cta_time_ = both * a_cta_;
+    if (__builtin_expect(even_ == 0 && runs_in_waves(all.arithmetic), 0)) plan_waves(all.arithmetic, memory);
   }
 
   [[nodiscard]] ATTNBENCH_HOST_DEVICE_INLINE int arithmetic_ctas() const { return arithmetic_ctas_; }
@@ -108,10 +109,12 @@ class Balance {
                                                         float fill) const {
     if (even_ != 0) return even_;
     const bool streams = bound == kByMemory;
+    constexpr float kSlack = 0.05F;
+    if (!streams && wave_blocks_ != 0)
+      return larger(static_cast<int>(longest * inverse(wave_blocks_) + 1 - kSlack), 1);
     const float work = streams ? left : left * arithmetic_block_ + after_arithmetic_;
     const float share = larger(kLeastFullShare * fill, kLeastShare) * cta_time_;
     const float shortest = larger(least(bound), streams ? share * inverse(costs_.memory_block) : share);
-    constexpr float kSlack = 0.05F;
     return larger(static_cast<int>(longest * inverse(larger(work * a_cta_, shortest)) + 1 - kSlack), 1);
   }
 
@@ -123,14 +126,54 @@ class Balance {
   }
 
  private:
+  static constexpr float kRounding = 1e-4F;
+  static constexpr float kGain = 0.98F;  // that more splits must bring
+
   [[nodiscard]] ATTNBENCH_HOST_DEVICE_INLINE float least(Bound bound) const {
     return bound == kByMemory ? costs_.least_split : 2 * (costs_.tile + costs_.split);
+  }
+
+  // Whether they are few, long and alike, as are those of a chunk of a prefill. One that starts late then
+  // ends long after the rest.
+  [[nodiscard]] ATTNBENCH_HOST_DEVICE_INLINE bool runs_in_waves(const Load& arithmetic) const {
+    constexpr float kMostWaves = 4;
+    constexpr float kAlike = 1.8F;
+    const auto longest = static_cast<float>(arithmetic.longest);
+    return kMostWaves * longest > cta_time_ &&
+           longest * static_cast<float>(arithmetic.tiles) <= kAlike * static_cast<float>(arithmetic.blocks);
+  }
+
+  // Tries to cut such tiles to a CTA's time, a half and a third of it. Each cut gets the fewest CTAs that
+  // take it in whole waves, and the others stream until those join them.
+  ATTNBENCH_HOST_DEVICE_INLINE void plan_waves(const Load& arithmetic, float memory) {
+    const auto longest = static_cast<float>(arithmetic.longest);
+    const float most = longest * inverse(least(kByArithmetic)) + 0.9F;
+    float best_end = INFINITY;
+    ATTNBENCH_NO_UNROLL
+    for (int parts = 1; parts <= kMostSplitWaves; ++parts) {
+      const float wanted = static_cast<float>(parts) * longest * inverse(cta_time_) + 0.7F;
+      const float splits = larger(std::floor(smaller(wanted, most)), 1.F);
+      const float tiles = static_cast<float>(arithmetic.tiles) * splits;
+      if (splits > 1 && tiles > kMostSplitWaves * costs_.ctas) return;
+      const float blocks = longest * inverse(splits);
+      const float tile_time = blocks + costs_.tile + (splits > 1 ? costs_.split : 0);
+      const float cta_time = larger(memory, tiles * tile_time + costs_.saturating * memory) * a_cta_;
+      const float waves = larger(std::floor(1.1F * cta_time * inverse(tile_time)), 1.F);
+      const float ctas = smaller(std::ceil(tiles * inverse(waves) - kRounding), costs_.ctas);
+      const float joining = std::ceil(tiles * inverse(ctas) - kRounding) * tile_time;
+      const float streamed =
+          joining * smaller((costs_.ctas - ctas) * inverse(costs_.saturating), costs_.ctas);
+      const float end = joining + larger(memory - streamed, 0.F) * a_cta_;
+      if (end >= kGain * best_end) continue;
+      best_end = end;
+      wave_blocks_ = blocks;
+      arithmetic_ctas_ = static_cast<int>(ctas);
+    }
   }
 
   // Tiles of one length run in waves, and the best number of splits fills the last. 0 for other loads.
   [[nodiscard]] ATTNBENCH_HOST_DEVICE_INLINE int even_splits(const Load& load, Bound bound) const {
     constexpr float kEven = 1.15F;
-    constexpr float kRounding = 1e-4F;
     const auto tiles = static_cast<float>(load.tiles);
     const auto longest = static_cast<float>(load.longest);
     if (load.tiles == 0 || longest * tiles > kEven * static_cast<float>(load.blocks)) return 0;
@@ -153,7 +196,7 @@ class Balance {
     for (int waves = 1; waves <= kMostSplitWaves; ++waves) {
       const float splits =
           larger(std::floor(smaller(static_cast<float>(waves) * filling, most) + kRounding), 1.F);
-      if (time(splits) >= 0.98F * best_time) continue;
+      if (time(splits) >= kGain * best_time) continue;
       best = splits;
       best_time = time(splits);
     }
@@ -166,6 +209,7 @@ class Balance {
   float arithmetic_block_ = 0;  // its time, with its share of a tile's
   float after_arithmetic_ = 0;  // the CTAs' time that streaming takes, or leaves idle
   int even_ = 0;
+  float wave_blocks_ = 0;  // of the longest split, if arithmetic runs in waves
   float cta_time_ = 0;
 };
 

@@ -88,7 +88,7 @@ void Pass::run(std::byte* workspace, cudaStream_t stream,
                                             at_offset<float>(workspace, split_state_), 0)};
   launch_kernel(params);
   constexpr int kMergeCtasAnSm = 2;
-  merge(params, problem_.dtype, kMergeCtasAnSm * card_.sms, card_.capability >= 90, stream);
+  merge(params, problem_.o.dtype, kMergeCtasAnSm * card_.sms, card_.capability >= 90, stream);
 }
 
 }  // namespace attnbench::kernels::serving

@@ -25,8 +25,7 @@ __device__ __forceinline__ float finish_row(const Params& params, const RequestT
     return tile.value_scale;
   }
   float factor = tile.value_scale;
-  if (out.sinks != nullptr)
-    factor *= softmax.add_sink(half, __ldg(out.sinks + row.head) * out.sink_to_score, out.scale.log2);
+  if (out.sinks != nullptr) factor *= join_sink(softmax, half, out, row.head);
   store_lse(out, tile, row, softmax, half, lane);
   return factor * normaliser(softmax.sum[half]);
 }
@@ -42,7 +41,7 @@ __device__ __forceinline__ void store_row(const Params& params, const RequestTil
                                           const float (&o)[kCount], int first_column, int half, int lane) {
   const ForwardOutput& out = params.out;
   const int columns = row.exists ? out.value_dim - first_column : 0;
-  if (tile.plan.splits > 1) {
+  if (__builtin_expect(tile.plan.splits > 1, 0)) {
     store_product<kInterleaved>(o, half, split_row(params, tile, row) + first_column, columns, lane);
   } else {
     T* to = row_of<T>(out.o, tile.batch, row.head, row.token);
@@ -70,28 +69,39 @@ __device__ __forceinline__ void store_eight(const Params& params, const RequestT
   }
 }
 
-// A warp's 16 rows, from row `first_row` of its group. A kernel may have its own way to store those of a
-// whole tile.
-template <typename T, bool kInterleaved, int kCount, typename... StoreWhole>
+// Turns a finished softmax's accumulator into what is stored. A score at the reference weighs kWeight, and
+// row(half) is one of the thread's two rows. A short tile waits for this code to be fetched, so what few
+// tiles need is out of its way.
+template <int kWeight, int kCount, typename Row>
+__device__ __forceinline__ void finish_rows(const Params& params, const RequestTile& tile, float (&o)[kCount],
+                                            OnlineSoftmax softmax, int lane, Row row) {
+  float factor[2] = {tile.value_scale * normaliser(softmax.sum[0]),
+                     tile.value_scale * normaliser(softmax.sum[1])};
+  if (__builtin_expect(tile.plan.splits > 1 || params.out.sinks != nullptr || params.out.lse != nullptr, 0)) {
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      softmax.sum[half] /= kWeight;
+      factor[half] = finish_row(params, tile, row(half), softmax, half, lane) / kWeight;
+    }
+  }
+  scale_rows(o, factor);
+}
+
+// A warp's 16 rows, from row `first_row` of its group.
+template <typename T, bool kInterleaved, int kCount>
 __device__ __forceinline__ void store_rows(const Params& params, const RequestTile& tile, int group,
-                                           int first_row, float (&o)[kCount], OnlineSoftmax softmax, int lane,
-                                           StoreWhole... store_whole) {
+                                           int first_row, float (&o)[kCount], const OnlineSoftmax& softmax,
+                                           int lane) {
   const auto row = [&](int half) {
     return params.schedule.tiler.row(tile, group, first_row + fragment_row(lane, half));
   };
   const TileRow rows[2] = {row(0), row(1)};
-  if (sizeof...(StoreWhole) > 0 && tile.plan.splits <= 1) {
-    if (!__any_sync(kAllLanes, rows[0].exists || rows[1].exists)) return;
-    scale_rows(o, {finish_row(params, tile, rows[0], softmax, 0, lane),
-                   finish_row(params, tile, rows[1], softmax, 1, lane)});
-    return (store_whole(), ...);
-  }
+  if (!__any_sync(kAllLanes, rows[0].exists || rows[1].exists)) return;
+  finish_rows<1>(params, tile, o, softmax, lane, [&](int half) { return rows[half]; });
 #pragma unroll
   for (int half = 0; half < 2; ++half) {
-    if (!__any_sync(kAllLanes, rows[half].exists)) continue;
-    const float factor = finish_row(params, tile, rows[half], softmax, half, lane);
-    scale_rows(o, {half == 0 ? factor : 1.F, half == 0 ? 1.F : factor});
-    store_row<T, kInterleaved>(params, tile, rows[half], o, 0, half, lane);
+    if (__any_sync(kAllLanes, rows[half].exists))
+      store_row<T, kInterleaved>(params, tile, rows[half], o, 0, half, lane);
   }
 }
 

@@ -20,6 +20,8 @@ class WarpSums {
   __device__ __forceinline__ void meet() const {
     if constexpr (kWholeCta) {
       __syncthreads();
+    } else if (warps_ == 1) {
+      __syncwarp();  // after a barrier of one warp, racecheck would miss that warp at later barriers
     } else {
       ptx::named_sync(kBarrier, warps_ * kWarpThreads);
     }

@@ -11,13 +11,24 @@
 
 namespace attnbench::kernels::sm90 {
 
+// In each round the lanes take the next 32 rows, or boxes. -1 is past the tile's keys.
+template <int kCount>
+struct Pages {
+  int of_round[kCount];
+};
+
 // How a block lies in shared memory. One that is widened there lands with each 128 columns in the first of
-// the two slabs that they will fill.
-enum class Stored { k16Bit, kWidened, kE4m3 };
+// the two slabs that they will fill. One that is transposed there has room for that.
+enum class Stored { k16Bit, kWidened, kE4m3, kTransposed };
+
+template <int kRows, int kColumns, Stored kStored>
+using StoredTile =
+    SharedTile<kStored == Stored::kTransposed ? larger(kRows, smaller(kColumns, kSlabRowBytes)) : kRows,
+               kStored == Stored::kE4m3 || kStored == Stored::kTransposed ? kColumns / 2 : kColumns>;
 
 // A block of K or V. With kPaired, both CTAs of a cluster want the block, and each loads half of it for both.
 template <int kRows, int kColumns, Stored kStored, bool kPaired = false>
-struct CacheTile : SharedTile<kRows, kStored == Stored::kE4m3 ? kColumns / 2 : kColumns> {
+struct CacheTile : StoredTile<kRows, kColumns, kStored> {
   static constexpr bool kQuantised = kStored != Stored::k16Bit;
   static constexpr int kElementBytes = kQuantised ? 1 : 2;
   static constexpr int kLandedColumns = kSlabRowBytes / kElementBytes;
@@ -31,25 +42,23 @@ struct CacheTile : SharedTile<kRows, kStored == Stored::kE4m3 ? kColumns / 2 : k
     return smaller(tile.columns.end - tile.first_column(block, kRows), kRows);
   }
 
-  // By a whole warp: loads a tile's blocks into the ring's stages, and calls before(block) ahead of each.
-  // With kShallow, a long tile that is bound by memory leaves a stage unused.
-  template <bool kShallow, int kStages, typename Before>
-  static __device__ __forceinline__ void load(CacheTile (&stages)[kStages], const ServingParams& params,
-                                              KeyTensor which, const serving::RequestTile& tile,
-                                              LandingRing<kStages>& ring, Cursor<kStages>& at,
-                                              Before before) {
+  // By a whole warp: calls visit(block, load) for each of a tile's blocks. load(stage, which, ring, at) then
+  // starts that block's copies, to this kind of tile or another of as many keys. With kShallow, a long tile
+  // that is bound by memory leaves a stage unused.
+  template <bool kShallow, bool kBackwards, typename Visit>
+  static __device__ __forceinline__ void for_each_load(const ServingParams& params,
+                                                       const serving::RequestTile& tile, Visit visit) {
     if (kPaired || params.box_keys != 0) {
-      for_each_block<1>(params, tile, params.box_keys, [&](int block, Pages<1> pages) {
-        before(block);
-        stages[at.stage()].template load_boxes<kShallow>(params, which, tile, block, pages.of_round[0], ring,
-                                                         at);
-        at.advance();
+      for_each_block<1, kBackwards>(params, tile, params.box_keys, [&](int block, Pages<1> pages) {
+        visit(block, [&](auto& stage, KeyTensor which, auto& ring, auto at) {
+          stage.template load_boxes<kShallow>(params, which, tile, block, pages.of_round[0], ring, at);
+        });
       });
     } else {
-      for_each_block<kRounds>(params, tile, 1, [&](int block, Pages<kRounds> pages) {
-        before(block);
-        stages[at.stage()].gather(params, which, tile, block, pages, ring, at);
-        at.advance();
+      for_each_block<kRounds, kBackwards>(params, tile, 1, [&](int block, Pages<kRounds> pages) {
+        visit(block, [&](auto& stage, KeyTensor which, auto& ring, auto at) {
+          stage.gather(params, which, tile, block, pages, ring, at);
+        });
       });
     }
   }
@@ -87,22 +96,19 @@ struct CacheTile : SharedTile<kRows, kStored == Stored::kE4m3 ? kColumns / 2 : k
   }
 
  private:
+  template <int, int, Stored, bool>
+  friend struct CacheTile;
+
   static constexpr int kRounds = ceil_div(kRows, kWarpThreads);
 
-  // In each round the lanes take the next 32 rows, or boxes. -1 is past the tile's keys.
-  template <int kCount>
-  struct Pages {
-    int of_round[kCount];
-  };
-
   // Reads the page table a block ahead, since that takes as long as starting a block's copies.
-  template <int kCount, typename Visit>
+  template <int kCount, bool kBackwards, typename Visit>
   static __device__ __forceinline__ void for_each_block(const ServingParams& params,
                                                         const serving::RequestTile& tile, int rows_a_lane,
                                                         Visit visit) {
     const auto read = [&](int block) {
       const int lane = ptx::fresh_lane();
-      const int keys = keys_of(tile, block);
+      const int keys = kBackwards && block < 0 ? 0 : keys_of(tile, block);
       const int first_key = tile.first_column(block, kRows);
       const int32_t* entries = ptx::opaque(params.pages.row(tile.index));
       const int batch = tile.batch;
@@ -118,14 +124,15 @@ struct CacheTile : SharedTile<kRows, kStored == Stored::kE4m3 ? kColumns / 2 : k
       return pages;
     };
     const int blocks = uniform(tile.blocks);
-    Pages<kCount> next = read(0);
+    Pages<kCount> next = read(kBackwards ? blocks - 1 : 0);
     // A use before the loop. Otherwise each block's copies would wait for the read after theirs too.
 #pragma unroll
     for (int round = 0; round < kCount; ++round) next.of_round[round] = max(next.of_round[round], -1);
 #pragma unroll 1
-    for (int block = 0; block < blocks; ++block) {
+    for (int step = 0; step < blocks; ++step) {
+      const int block = kBackwards ? blocks - 1 - step : step;
       const Pages<kCount> pages = next;
-      next = read(block + 1);
+      next = read(kBackwards ? block - 1 : block + 1);
       visit(block, pages);
     }
   }

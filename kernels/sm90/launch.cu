@@ -3,6 +3,7 @@
 #include <array>
 #include <optional>
 
+#include "geometry/fragment.hpp"
 #include "geometry/swizzle.hpp"
 #include "plan/card.hpp"
 
@@ -60,6 +61,10 @@ CUtensorMap tensor_map(const TensorView& view, int box_tokens, int box_heads,
     throw std::runtime_error("cuTensorMapEncodeTiled refused a tensor, with error " + std::to_string(status));
   }
   return map;
+}
+
+CUtensorMap map_of_warps(const TensorView& view, int pack) {
+  return tensor_map(view, ceil_div(kWarpRows, pack), smaller(pack, kWarpRows));
 }
 
 BoundedKeysSpace::BoundedKeysSpace(const Problem& problem, WorkspaceLayout& layout)

@@ -4,6 +4,7 @@
 #include <cuda.h>
 #include <cuda_runtime_api.h>
 
+#include <bit>
 #include <optional>
 
 #include "plan/plan.hpp"
@@ -16,6 +17,14 @@ namespace attnbench::kernels::sm90 {
 // filled with zeros or clipped, and never reaches a neighbour. With `box_columns` it is narrower than a slab.
 CUtensorMap tensor_map(const TensorView& view, int box_tokens, int box_heads = 1,
                        std::optional<int> box_columns = std::nullopt);
+
+// Whether a warp's 16 rows of a tile that packs so many heads are one box, so that TMA can store them.
+constexpr bool warp_is_a_box(int pack) {
+  return std::has_single_bit(static_cast<unsigned>(pack));
+}
+
+// With that box.
+CUtensorMap map_of_warps(const TensorView& view, int pack);
 
 // The share of a workspace that holds each batch entry's BoundedKeys.
 class BoundedKeysSpace {

@@ -8,9 +8,9 @@
 #pragma once
 
 #include "plan/card.hpp"
-#include "serving/store.cuh"
 #include "sm90/few_rows.cuh"
 #include "sm90/forward_consumer.cuh"
+#include "sm90/request_rows.cuh"
 #include "sm90/serving_producer.cuh"
 
 namespace attnbench::kernels::sm90 {
@@ -29,6 +29,7 @@ struct ServingShared {
   static constexpr bool kPingPong = Variant::kConfig.ping_pong;
   static constexpr bool kQuantised = Variant::kConfig.quantised;
   static constexpr int kStagedColumns = Variant::kConfig.staged_columns;
+  static constexpr bool kBackwards = false;
   static constexpr bool kScoreOptions = true;
   static constexpr bool kPolynomialCap = false;
   static constexpr bool kIntegerMax = false;
@@ -83,66 +84,21 @@ template <typename Shared, int kCount>
 __device__ __forceinline__ void mask_queries(const ServingParams& params, const Shared& /*shared*/,
                                              const serving::RequestTile& tile, ConsumerThread thread,
                                              float (&scores)[kCount], int first_key) {
-#pragma unroll
-  for (int half = 0; half < 2; ++half) {
-    hide_scores(scores, half,
-                params.schedule.tiler.visible(tile, thread.warpgroup, thread.row(half), first_key),
-                thread.lane);
-  }
+  mask_request_rows(params, tile, thread, scores, first_key);
 }
 
 template <typename T, typename Shared, int kCount>
 __device__ __forceinline__ void store_output(const ServingParams& params, Shared& shared,
                                              const serving::RequestTile& tile, ConsumerThread thread,
                                              float (&o)[kCount], const OnlineSoftmax& softmax) {
-  const int first_row = kWarpRows * thread.warp;
   if constexpr (Shared::kStagedColumns == 0) {
-    serving::store_rows<T, false>(params, tile, thread.warpgroup, first_row, o, softmax, thread.lane);
+    serving::store_rows<T, false>(params, tile, thread.warpgroup, kWarpRows * thread.warp, o, softmax,
+                                  thread.lane);
   } else {
-    serving::store_rows<T, false>(params, tile, thread.warpgroup, first_row, o, softmax, thread.lane, [&] {
-      const int lane = ptx::fresh_lane();
-      const TileRow row = params.schedule.tiler.row(tile, thread.warpgroup, first_row + lane / 2);
-      store_through(o, shared.o[4 * thread.warpgroup + thread.warp],
-                    row_of<T>(params.out.o, tile.batch, row.head, row.token),
-                    row.exists ? params.out.value_dim : 0, lane);
-    });
+    thread.lane = ptx::fresh_lane() & (kWarpThreads - 1);
+    store_request_rows<T, 1>(params, tile, thread, o, softmax, shared.o[4 * thread.warpgroup + thread.warp]);
   }
   __syncwarp();
-}
-
-// By a whole warp. A warpgroup without rows gets no Q, so each has its own cursor: `loaded` holds their
-// counts, a byte each.
-template <typename Shared>
-__device__ __forceinline__ void load_queries(const ServingParams& params, Shared& shared,
-                                             const serving::RequestTile& tile, uint32_t& loaded) {
-  const serving::Tiler& tiler = params.schedule.tiler;
-  const int bytes = tile_bytes(tiler.group_tokens() * tiler.shape.pack.value(), Shared::kHeadDim);
-  const auto corner = [&](int warpgroup) {
-    return ptx::Corner{0, tile.head, tiler.first_token(tile, warpgroup), tile.batch};
-  };
-  const auto has_rows = [&](int warpgroup) { return uniform(tiler.tokens(tile, warpgroup).size()) > 0; };
-  if (Shared::kQStages == 1 && loaded != 0) {
-    // The buffer is busy until an earlier tile ends. Meanwhile, bring Q as far as L2.
-#pragma unroll 1
-    for (int warpgroup = 0; warpgroup < Shared::kWarpgroups; ++warpgroup) {
-      if (has_rows(warpgroup) && ptx::elect_one())
-        prefetch_tile<Shared::kHeadDim>(params.q_map, corner(warpgroup));
-      __syncwarp();
-    }
-  }
-#pragma unroll 1
-  for (int warpgroup = 0; warpgroup < Shared::kWarpgroups; ++warpgroup) {
-    if (!has_rows(warpgroup)) continue;
-    const Cursor<Shared::kQStages> at{loaded >> 8 * warpgroup};
-    loaded = (loaded + (1 << 8 * warpgroup)) & 0x7F7F7F;
-    shared.q_ring[warpgroup].wait_empty(at);
-    if (ptx::elect_one()) {
-      const uint32_t barrier = shared.q_ring[warpgroup].full_barrier(at);
-      ptx::mbarrier_arrive_expect(barrier, bytes);
-      shared.q[warpgroup][at.stage()].load(params.q_map, corner(warpgroup), barrier, ptx::cache_policy(true));
-    }
-    __syncwarp();
-  }
 }
 
 template <typename Shared>
@@ -150,9 +106,8 @@ __device__ __forceinline__ void load_queries_and_values(const ServingParams& par
   uint32_t loaded_queries = 0;
   Cursor<Shared::kStages> at;
   for_each_tile(shared.queue, [&](const serving::RequestTile& tile) {
-    load_queries(params, shared, tile, loaded_queries);
-    Shared::VTile::template load<Shared::kShallowValues>(shared.v, params, kV, tile, shared.v_ring, at,
-                                                         [](int) {});
+    load_queries<Shared::kHeadDim>(params, params.q_map, shared, tile, loaded_queries);
+    load_values<Shared::kShallowValues>(params, shared, tile, at);
   });
 }
 
@@ -200,28 +155,6 @@ __device__ __forceinline__ bool stand_by(const ServingParams& params, Shared& sh
   return false;
 }
 
-template <typename Shared>
-__device__ __forceinline__ void set_up(const ServingParams& params, Shared& shared, int warp, int lane) {
-  if (warp == 4) {
-    prefetch_tables(params, lane);
-  } else if (warp == 0) {
-    shared.queue.init(lane);
-  } else if (warp == 1 && lane == 0) {
-    shared.k_ring.init(Shared::kFinishingWarps, 4 * Shared::kWarpgroups, params.box_keys == 0);
-    shared.v_ring.init(Shared::kFinishingWarps, 4 * Shared::kWarpgroups, params.box_keys == 0);
-  } else if (warp == 2 && lane < Shared::kWarpgroups) {
-    shared.q_ring[lane].init(1, 4);
-  } else if (warp == 3 && lane == 0) {
-    ptx::mbarrier_init(ptx::shared_address(&shared.tile_ending), 1);
-    ptx::prefetch_map(params.q_map);
-    if (params.box_keys != 0) ptx::prefetch_map(params.kv_map[kK]);
-    if (params.box_keys != 0) ptx::prefetch_map(params.kv_map[kV]);
-  }
-  if (kWarpgroupRows % params.schedule.tiler.shape.pack.value() != 0) clear_for_wgmma(shared.q);
-  ptx::fence_mbarrier_init();
-  __syncthreads();
-}
-
 template <typename T, typename Variant>
 __global__ void __launch_bounds__(ServingShared<Variant>::Warps::kThreads, 1)
     serving_kernel(const __grid_constant__ ServingParams params) {
@@ -229,7 +162,7 @@ __global__ void __launch_bounds__(ServingShared<Variant>::Warps::kThreads, 1)
   Shared& shared = shared_memory<Shared>();
   const int warp = uniform(threadIdx.x / kWarpThreads);
   const int lane = threadIdx.x % kWarpThreads;
-  set_up(params, shared, warp, lane);
+  set_up_serving<Shared::kFinishingWarps>(params, shared, warp, lane);
   if (warp >= 4) start_tiles<Shared::kWarpgroups, 1>(params, shared, warp - 4);
 
   constexpr int kFirstWideningWarp = 4 * (Shared::kWarpgroups + 1);

@@ -38,7 +38,10 @@ ATTNBENCH_HOST_DEVICE int landed_columns(int columns, int element_bytes) {
 struct ServingParams : serving::Params {
   CUtensorMap q_map;
   CUtensorMap kv_map[2];  // by KeyTensor
-  int box_keys;           // of those two; 0 if pages are too small for TMA, and are gathered instead
+  CUtensorMap o_map;
+  int box_keys;        // of kv_map; 0 if pages are too small for TMA, and are gathered instead
+  bool warp_is_a_box;  // of o_map, which is otherwise unset
+  bool quantised_q;
 };
 
 }  // namespace attnbench::kernels::sm90

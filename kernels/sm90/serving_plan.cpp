@@ -2,6 +2,8 @@
 #include <numeric>
 
 #include "fp8/decode_params.hpp"
+#include "fp8/pair_map.hpp"
+#include "fp8/serving_params.hpp"
 #include "geometry/swizzle.hpp"
 #include "mla/decode_params.hpp"
 #include "plan/families.hpp"
@@ -12,13 +14,23 @@
 namespace attnbench::kernels::sm90 {
 namespace {
 
-// The keys that one TMA box takes, or 0 to gather them. A box in pages is a power of two, so that a tile can
-// start at a multiple of it.
+// The keys that one TMA box takes, or 0 to gather them. They divide a block. A box in pages is a power of
+// two, so that a tile can start at a multiple of it.
 int choose_box_keys(const Problem& problem, int block_keys) {
   constexpr int kLeastBoxKeys = 8;
-  if (!is_paged(problem)) return std::min(block_keys, kWarpgroupRows);
+  if (!is_paged(problem)) {
+    int box_keys = kWarpgroupRows;
+    while (block_keys % box_keys != 0) box_keys -= kLeastBoxKeys;
+    return box_keys;
+  }
   const auto box_keys = static_cast<int>(std::gcd(problem.page_size, block_keys & -block_keys));
   return box_keys >= kLeastBoxKeys ? box_keys : 0;
+}
+
+template <typename Config>
+constexpr bool stages_output(const Config& config) {
+  if constexpr (std::is_same_v<Config, ServingConfig>) return config.staged_columns > 0;
+  return std::is_same_v<Config, fp8::ServingConfig>;
 }
 
 // A cluster of CTAs is one to `shape`.
@@ -34,14 +46,20 @@ Plan plan_with(const CompiledKernel<Config>& kernel, serving::KernelShape shape,
   const auto launch_all = [=, config = kernel.config](std::byte* workspace, cudaStream_t stream) {
     ServingParams params{};
     params.box_keys = box_keys;
+    params.quantised_q = problem.dtype == Dtype::kE4m3;
     const auto map = [&](const TensorView& cache, int columns) {
       const int box_columns = landed_columns(columns, static_cast<int>(element_bytes(cache.dtype)));
       return box_keys != 0 ? tensor_map(cache, box_keys, 1, box_columns) : CUtensorMap{};
     };
     params.kv_map[kK] = map(problem.k, config.head_dim);
     if (!shape.values_are_keys) params.kv_map[kV] = map(problem.v, config.value_dim);
-    if constexpr (std::is_same_v<Config, ServingConfig>)
-      params.q_map = tensor_map(problem.q, pass.shape().group_tokens.value(), pass.shape().pack.value());
+    const int tokens = pass.shape().group_tokens.value();
+    const int pack = pass.shape().pack.value();
+    if constexpr (std::is_same_v<Config, ServingConfig>) params.q_map = tensor_map(problem.q, tokens, pack);
+    if constexpr (std::is_same_v<Config, fp8::ServingConfig>)
+      params.q_map = fp8::map_of_pairs(problem.q, tokens, config.head_dim, pack);
+    params.warp_is_a_box = stages_output(config) && warp_is_a_box(pack);
+    if (params.warp_is_a_box) params.o_map = map_of_warps(problem.o, pack);
     pass.run(workspace, stream, [&](const serving::Params& common) {
       static_cast<serving::Params&>(params) = common;
       launch(what, &params, stream);
@@ -63,11 +81,11 @@ bool seems_all_decodes(const Problem& problem) {
          (problem.seq % problem.sequences == 0 && problem.seq <= kMostQueries * problem.sequences);
 }
 
-// The first that holds a request's rows, or else the tallest.
+// The first that holds a request's rows. MLA, or a named variant, can take the tallest instead.
 const CompiledKernel<fp8::DecodeConfig>* choose_decode(const Problem& problem, const Card& card) {
   const bool wide = problem.head_dim > kMaxHeadDim;
-  const bool suits = wide || (seems_all_decodes(problem) && count_rows(problem) <= kWarpgroupRows);
   const auto kernels = tightest_kernels<fp8::DecodeConfig>(problem, card, [&](const auto& candidate) {
+    const bool suits = wide || (seems_all_decodes(problem) && count_rows(problem) <= candidate.config.rows);
     return candidate.config.mla == wide && is_wanted(problem, candidate, suits);
   });
   if (kernels.empty()) return nullptr;
@@ -83,7 +101,7 @@ Plan plan_decode(const CompiledKernel<fp8::DecodeConfig>& kernel, const Problem&
                    {.groups = 1,
                     .group_rows = config.rows,
                     .block_keys = fp8::kDecodeKeys,
-                    .ctas = card.sms * config.ctas_per_sm(),
+                    .ctas = card.sms * config.ctas_per_sm,
                     .values_are_keys = config.mla,
                     .paced_rows = kPacedRows},
                    problem, card);
@@ -96,12 +114,21 @@ const CompiledKernel<ServingConfig>* choose_serving(const Problem& problem, cons
   });
 }
 
-Plan plan_requests(const CompiledKernel<ServingConfig>& kernel, const Problem& problem, const Card& card) {
+const CompiledKernel<fp8::ServingConfig>* choose_fp8_serving(const Problem& problem, const Card& card) {
+  return tightest_kernel<fp8::ServingConfig>(
+      problem, card, [&](const auto& candidate) { return is_wanted(problem, candidate); });
+}
+
+template <typename Config>
+Plan plan_requests(const CompiledKernel<Config>& kernel, const Problem& problem, const Card& card) {
+  constexpr double kFp8Gain = 1.4;
+  const int rows = kernel.config.warpgroups * kWarpgroupRows;
   return plan_with(kernel,
                    {.groups = kernel.config.warpgroups,
                     .group_rows = kWarpgroupRows,
                     .block_keys = kernel.config.block_keys,
-                    .ctas = card.sms},
+                    .ctas = card.sms,
+                    .paced_rows = problem.dtype == Dtype::kE4m3 ? static_cast<int>(rows / kFp8Gain) : rows},
                    problem, card);
 }
 
@@ -124,16 +151,23 @@ std::optional<Plan> plan_mla(const Problem& problem, const Card& card) {
                    problem, card, cluster_ctas);
 }
 
-}  // namespace
-
-std::optional<Plan> plan_serving(const Problem& problem, const Card& card) {
-  const auto* general = choose_serving(problem, card);
-  const auto* decode = problem.quantised_kv ? choose_decode(problem, card) : nullptr;
+// `general` may be null.
+template <typename Config>
+std::optional<Plan> plan_best(const CompiledKernel<Config>* general, const Problem& problem,
+                              const Card& card) {
+  const auto* decode = problem.k.dtype == Dtype::kE4m3 ? choose_decode(problem, card) : nullptr;
   // Padding the heads would cost the decode kernel its lead.
-  if (decode != nullptr && (general == nullptr || general->config.head_dim == decode->config.head_dim))
+  if (decode != nullptr && (general == nullptr || general->config.head_dim >= decode->config.head_dim))
     return plan_decode(*decode, problem, card);
   if (general != nullptr) return plan_requests(*general, problem, card);
   return plan_mla(problem, card);
+}
+
+}  // namespace
+
+std::optional<Plan> plan_serving(const Problem& problem, const Card& card) {
+  return problem.dtype == Dtype::kE4m3 ? plan_best(choose_fp8_serving(problem, card), problem, card)
+                                       : plan_best(choose_serving(problem, card), problem, card);
 }
 
 }  // namespace attnbench::kernels::sm90

@@ -1,4 +1,4 @@
-// The producer warps that the serving and MLA kernels have in common.
+// The producer warps that the kernels for serving batches have in common.
 #pragma once
 
 #include "ptx/cluster.cuh"
@@ -46,9 +46,10 @@ __device__ __forceinline__ void publish(const serving::Schedule& schedule, const
   if (ends && member == 0) slot.tile.blocks = 0;
   __syncwarp();
   if ((draw.turn >= 0 || ends) && member < kShares) {
-    slot.share[member] = ends || (Shared::kTakesFewRows && slot.tile.few_rows)
-                             ? Share{}
-                             : schedule.tiler.share(slot.tile, member, Shared::kBlockKeys);
+    const Share share = ends || (Shared::kTakesFewRows && slot.tile.few_rows)
+                            ? Share{}
+                            : schedule.tiler.share(slot.tile, member, Shared::kBlockKeys);
+    slot.share[member] = Shared::kBackwards ? share.mirrored(slot.tile.blocks) : share;
     ptx::mbarrier_arrive(ptx::shared_address(&queue.full[own.stage()]));
   }
   __syncwarp();
@@ -110,19 +111,94 @@ __device__ __forceinline__ void prefetch_tables(const serving::Params& params, i
   prefetch_end(params.pages.table, requests.count * params.pages.stride);
 }
 
+// By the whole CTA, in a kernel whose warpgroups each get their Q by TMA.
+template <int kFinishingWarps, typename Shared>
+__device__ __forceinline__ void set_up_serving(const ServingParams& params, Shared& shared, int warp,
+                                               int lane) {
+  if (warp == 4) {
+    prefetch_tables(params, lane);
+  } else if (warp == 0) {
+    shared.queue.init(lane);
+  } else if (warp == 1 && lane == 0) {
+    shared.k_ring.init(kFinishingWarps, 4 * Shared::kWarpgroups, params.box_keys == 0);
+    shared.v_ring.init(kFinishingWarps, 4 * Shared::kWarpgroups, params.box_keys == 0);
+  } else if (warp == 2 && lane < Shared::kWarpgroups) {
+    shared.q_ring[lane].init(1, 4);
+  } else if (warp == 3 && lane == 0) {
+    ptx::mbarrier_init(ptx::shared_address(&shared.tile_ending), 1);
+    ptx::prefetch_map(params.q_map);
+    if (params.box_keys != 0) ptx::prefetch_map(params.kv_map[kK]);
+    if (params.box_keys != 0) ptx::prefetch_map(params.kv_map[kV]);
+    if (params.warp_is_a_box) ptx::prefetch_map(params.o_map);
+  }
+  if (kWarpgroupRows % params.schedule.tiler.shape.pack.value() != 0) clear_for_wgmma(shared.q);
+  ptx::fence_mbarrier_init();
+  __syncthreads();
+}
+
+// The step of a tile before which K's loader lets the scheduler draw, in the lane that tells it; else -1.
+__device__ __forceinline__ int ending_step(const serving::RequestTile& tile, int lane) {
+  constexpr int kEndingBlocks = 2;
+  return lane == 0 && tile.leads_draw ? larger(tile.blocks - kEndingBlocks, 0) : -1;
+}
+
 // Returns the cursor after the last block.
 template <typename Shared>
 __device__ __forceinline__ Cursor<Shared::kStages> load_keys(const ServingParams& params, Shared& shared,
                                                              int lane) {
-  constexpr int kEndingBlocks = 2;
   Cursor<Shared::kStages> at;
   for_each_tile(shared.queue, [&](const serving::RequestTile& tile) {
-    const int ending = lane == 0 && tile.leads_draw ? larger(tile.blocks - kEndingBlocks, 0) : -1;
-    Shared::KTile::template load<false>(shared.k, params, kK, tile, shared.k_ring, at, [&](int block) {
+    const int ending = ending_step(tile, lane);
+    Shared::KTile::template for_each_load<false, false>(params, tile, [&](int block, auto load) {
       ptx::mbarrier_arrive_if(ptx::shared_address(&shared.tile_ending), block == ending);
+      load(shared.k[at.stage()], kK, shared.k_ring, at);
+      at.advance();
     });
   });
   return at;
+}
+
+template <bool kShallow, typename Shared>
+__device__ __forceinline__ void load_values(const ServingParams& params, Shared& shared,
+                                            const serving::RequestTile& tile, Cursor<Shared::kStages>& at) {
+  Shared::VTile::template for_each_load<kShallow, false>(params, tile, [&](int /*block*/, auto load) {
+    load(shared.v[at.stage()], kV, shared.v_ring, at);
+    at.advance();
+  });
+}
+
+// By a whole warp. A warpgroup without rows gets no Q, so each has its own cursor: `loaded` holds their
+// counts, a byte each.
+template <int kColumns, typename Shared>
+__device__ __forceinline__ void load_queries(const ServingParams& params, SlabMaps maps, Shared& shared,
+                                             const serving::RequestTile& tile, uint32_t& loaded) {
+  const serving::Tiler& tiler = params.schedule.tiler;
+  const int bytes = maps.loaded_bytes(tiler.group_tokens() * tiler.shape.pack.value(), kColumns);
+  const auto corner = [&](int warpgroup) {
+    return ptx::Corner{0, tile.head, tiler.first_token(tile, warpgroup), tile.batch};
+  };
+  const auto has_rows = [&](int warpgroup) { return uniform(tiler.tokens(tile, warpgroup).size()) > 0; };
+  if (Shared::kQStages == 1 && loaded != 0) {
+    // The buffer is busy until an earlier tile ends. Meanwhile, bring Q as far as L2.
+#pragma unroll 1
+    for (int warpgroup = 0; warpgroup < Shared::kWarpgroups; ++warpgroup) {
+      if (has_rows(warpgroup) && ptx::elect_one()) prefetch_tile<kColumns>(maps, corner(warpgroup));
+      __syncwarp();
+    }
+  }
+#pragma unroll 1
+  for (int warpgroup = 0; warpgroup < Shared::kWarpgroups; ++warpgroup) {
+    if (!has_rows(warpgroup)) continue;
+    const Cursor<Shared::kQStages> at{loaded >> 8 * warpgroup};
+    loaded = (loaded + (1 << 8 * warpgroup)) & 0x7F7F7F7F;
+    shared.q_ring[warpgroup].wait_empty(at);
+    if (ptx::elect_one()) {
+      const uint32_t barrier = shared.q_ring[warpgroup].full_barrier(at);
+      ptx::mbarrier_arrive_expect(barrier, bytes);
+      shared.q[warpgroup][at.stage()].load(maps, corner(warpgroup), barrier, ptx::cache_policy(true));
+    }
+    __syncwarp();
+  }
 }
 
 }  // namespace attnbench::kernels::sm90

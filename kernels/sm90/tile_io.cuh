@@ -142,8 +142,8 @@ __device__ __forceinline__ void store_staged(const float (&values)[kCount],
   }
 }
 
-// The same without TMA: two lanes take each row. That is a quarter of the instructions of trading the rows
-// between lanes.
+// The same without TMA, in a quarter of the instructions of trading the rows between lanes. Lanes 2r and
+// 2r + 1 give row r and its columns, and eight lanes store each of its lines.
 template <typename T, int kCount, int kColumns>
 __device__ __forceinline__ void store_through(const float (&o)[kCount],
                                               SharedTile<kWarpRows, kColumns>& staging, T* row, int columns,
@@ -158,11 +158,17 @@ __device__ __forceinline__ void store_through(const float (&o)[kCount],
     staging.write_rows(pairs, 0, lane);
     __syncwarp();
 #pragma unroll
-    for (int even = 0; even < kColumns / 8; even += 2) {
-      const int chunk = even + lane % 2;
-      const uint4 eight =
-          *reinterpret_cast<const uint4*>(staging.bytes + chunk_offset(kWarpRows, lane / 2, chunk));
-      if (first + 8 * chunk < columns) __stwb(reinterpret_cast<uint4*>(row + first + 8 * chunk), eight);
+    for (int four = 0; four < kWarpRows; four += 4) {
+      const int index = four + lane / 8;
+      T* to = reinterpret_cast<T*>(__shfl_sync(kAllLanes, reinterpret_cast<uintptr_t>(row), 2 * index));
+      const int end = __shfl_sync(kAllLanes, columns, 2 * index);
+#pragma unroll
+      for (int slab = 0; slab < slab_count(kColumns); ++slab) {
+        const int chunk = 8 * slab + lane % 8;
+        const uint4 eight =
+            *reinterpret_cast<const uint4*>(staging.bytes + chunk_offset(kWarpRows, index, chunk));
+        if (first + 8 * chunk < end) __stwb(reinterpret_cast<uint4*>(to + first + 8 * chunk), eight);
+      }
     }
   }
 }

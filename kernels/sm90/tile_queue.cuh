@@ -36,6 +36,9 @@ struct TileQueue {
     return slot[at.stage()];
   }
 
+  // By TileReader::number.
+  __device__ __forceinline__ const Slot& numbered(uint32_t number) const { return slot[number % kSlots]; }
+
   // The scheduler: a whole warp, whose first lane calls `load` for each tile. It draws the next tile once
   // that returns: late enough to balance the CTAs, and early enough to hide the draw and the next loads.
   template <typename Schedule, typename Load>

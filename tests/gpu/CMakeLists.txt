@@ -5,6 +5,7 @@ endif()
 attnbench_test(
   gpu_tests GPU
   SOURCES device_test.cpp harness_test.cpp implementations_test.cpp kernel_api_test.cpp key_lengths_test.cpp
+          fp8_test.cpp
           serving_test.cpp
   LIBRARIES attnbench_bench attnbench_cpu attnbench_cuda attnbench_base
   DEPENDS attnbench_cli attnbench_test_misbehaving attnbench_worker_host)

@@ -109,6 +109,15 @@ TEST_P(EveryServingKernel, PassesItsSweep) {
 
 INSTANTIATE_TEST_SUITE_P(, EveryServingKernel, testing::Range(size_t{0}, serving_sweeps().size()));
 
+TEST_F(LargeCases, TheFp8ServingKernelKeepsLongSums) {
+  if (!is_hopper()) GTEST_SKIP() << "needs sm_90";
+  for (const std::string edge : {"fp8-long-sum", "fp8-first-key"}) {
+    const nlohmann::json rows = checked_rows("--impls fused:fp8-serving --edge " + edge);
+    EXPECT_FALSE(rows.empty());
+    for (const nlohmann::json& row : rows) EXPECT_EQ(row["status"], "ok") << row;
+  }
+}
+
 // Between them these reach each way of batching: strided, pointer arrays, stacked groups and misaligned
 // heads.
 TEST_F(LargeCases, NaiveRunsEveryDtypeLayoutAndGrouping) {

@@ -165,7 +165,7 @@ struct ServingSweep {
   int v_head_dim = 0;  // 0 is head_dim
   int heads = 10;
   int kv_heads = 2;
-  std::vector<int> page_sizes = {16, 3};
+  std::vector<int> page_sizes = {16, 3, 0};
   bool quantised_kv = false;
   bool mla = false;
   double softcap = 0;
@@ -187,10 +187,15 @@ inline std::vector<ServingSweep> serving_sweeps() {
       {.head_dims = {576}, .v_head_dim = 512, .heads = 5, .kv_heads = 1, .mla = true},
       {.head_dims = {576}, .v_head_dim = 512, .heads = 5, .kv_heads = 1, .quantised_kv = true, .mla = true},
       {.head_dims = {192}, .v_head_dim = 128, .quantised_kv = true},
+      {.head_dims = sizes, .dtypes = fp8},
+      {.head_dims = {192}, .dtypes = fp8, .v_head_dim = 128},
+      {.head_dims = sizes, .dtypes = fp8, .softcap = 3},
+      {.variant = "decode16-e4m3", .head_dims = {64, 128}, .dtypes = fp8},
       {.variant = "fp8-softcap", .head_dims = sizes, .dtypes = fp8, .page_sizes = contiguous, .softcap = 3},
   };
   for (const std::string_view variant : {"decode16-e4m3", "decode32-e4m3", "decode64-e4m3"}) {
-    sweeps.push_back({.variant = variant, .head_dims = {128, 256}, .quantised_kv = true});
+    sweeps.push_back({.variant = variant, .head_dims = sizes, .quantised_kv = true});
+    sweeps.push_back({.variant = variant, .head_dims = {192}, .v_head_dim = 128, .quantised_kv = true});
     sweeps.push_back({.variant = variant,
                       .head_dims = {576},
                       .v_head_dim = 512,

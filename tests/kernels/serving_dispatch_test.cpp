@@ -6,6 +6,7 @@
 
 #include "fp8/decode_params.hpp"
 #include "fp8/forward_params.hpp"
+#include "fp8/serving_params.hpp"
 #include "gpu/kernel_sweeps.hpp"
 #include "mla/decode_params.hpp"
 #include "planning.hpp"
@@ -64,6 +65,7 @@ TEST_F(HopperDispatch, TheGpuTestsReachEveryServingKernel) {
   add_compiled<mla::DecodeConfig>(unreached, false, Pass::kFwd);
   add_compiled<fp8::DecodeConfig>(unreached, false, Pass::kFwd);
   add_compiled<fp8::ForwardConfig>(unreached, false, Pass::kFwd);
+  add_compiled<fp8::ServingConfig>(unreached, false, Pass::kFwd);
   add_compiled<sm80::ServingConfig>(unreached, true, Pass::kFwd);
   ASSERT_GT(unreached.size(), 30U);
   for (const ServingSweep& sweep : serving_sweeps()) {
@@ -137,7 +139,20 @@ TEST_F(HopperDispatch, OnlyBatchesOfDecodesTakeTheDecodeKernelOfAnFp8Cache) {
   EXPECT_EQ(variant(128, 128), "decode32-e4m3/d128/pack8");
   EXPECT_EQ(variant(160, 256), "decode64-e4m3/d256/pack8");
   EXPECT_EQ(variant(100, 128), "serving-e4m3/d128/pack8") << "one request may have 69 queries";
-  EXPECT_EQ(variant(32, 64), "serving-e4m3/d64/pack8") << "the heads would be padded";
+  EXPECT_EQ(variant(32, 64), "decode16-e4m3/d64/pack8");
+  EXPECT_EQ(variant(160, 64), "serving-e4m3/d64/pack8") << "the heads would be padded";
+}
+
+TEST_F(HopperDispatch, PagesAndCachedKeysInFp8RunOnFp8CoresUnlessAllAreDecodes) {
+  const auto variant = [](int64_t queries, int64_t page_size) {
+    Served batch(32, queries, 32 * 8192L, 128, page_size);
+    batch.params.dtype = ATTNBENCH_E4M3;
+    return batch.variant();
+  };
+  for (const int64_t page_size : {0, 16}) {
+    EXPECT_EQ(variant(2000, page_size), "fp8-serving/d128");
+    EXPECT_EQ(variant(32, page_size), "decode16-e4m3/d128");
+  }
 }
 
 TEST_F(HopperDispatch, AServingBatchHasAtMost2To28Rows) {

@@ -221,6 +221,17 @@ TEST(ServingBalance, PrefillsThatFillTheCardStayWhole) {
   EXPECT_EQ(spread.arithmetic_ctas, 132);
 }
 
+TEST(ServingBalance, TheLongTilesOfAChunkAmongDecodesRunInWholeWaves) {
+  for (const int queries : {128, 300, 512, 700}) {
+    std::vector<Lengths> requests(9, {1, 8192});
+    requests[0] = {queries, 16384};
+    const Spread spread = spread_of(requests);
+    const int tiles = ceil_div(queries, 32) * 8 * spread.splits[0];
+    const int places = round_up(tiles, spread.arithmetic_ctas);
+    EXPECT_GE(tiles, 0.85 * places) << queries;
+  }
+}
+
 TEST(ServingBalance, AMixedBatchKeepsEnoughCtasStreaming) {
   std::vector<Lengths> requests(34, {1, 8192});
   requests[0] = requests[1] = {512, 4096};
