@@ -37,6 +37,8 @@ FALSE_REPORTS = [
     FalseReport(r"3mla.*variant_decode_d576", r"Read LDS\.64, Write STS\.64"),
     # The same, where producer warps hand each token's scales and keys to the FP8 kernel's consumers.
     FalseReport(r"3fp8.*variant_forward", r"Read LDS(\.64)?, Write STS\.128"),
+    # The warps that leave their part of a tile of few rows, and only arrive at the barrier before its merge.
+    FalseReport(r"sm90.*variant_serving_d(64|128)_serving_e4m3", r"Read LDS(\.64|\.128), Write STS\1"),
     # Once a warp has passed a bar.arrive, racecheck no longer sees it in __syncthreads.
     FalseReport(r"sm80.*variant_backward_d\d+_dqdkdv", r"Read LDS.*, Write (STS|LDGSTS).*", having="BAR.ARV"),
 ]
