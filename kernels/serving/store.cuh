@@ -41,7 +41,7 @@ __device__ __forceinline__ void store_row(const Params& params, const RequestTil
                                           const float (&o)[kCount], int first_column, int half, int lane) {
   const ForwardOutput& out = params.out;
   const int columns = row.exists ? out.value_dim - first_column : 0;
-  if (__builtin_expect(tile.plan.splits > 1, 0)) {
+  if (tile.plan.splits > 1) {
     store_product<kInterleaved>(o, half, split_row(params, tile, row) + first_column, columns, lane);
   } else {
     T* to = row_of<T>(out.o, tile.batch, row.head, row.token);
