@@ -73,10 +73,30 @@ __device__ __forceinline__ void set_up(const sm90::ServingParams& params, Shared
   __syncthreads();
 }
 
+// By a whole warp: brings a tile's Q to L2, which the consumers ask for only as they start it.
+template <int kRows>
+__device__ __forceinline__ void prefetch_queries(const sm90::ServingParams& params,
+                                                 const serving::RequestTile& tile) {
+  constexpr int kLineBytes = 128;
+#pragma unroll 1
+  for (int index = ptx::fresh_lane(); index < kRows; index += kWarpThreads) {
+    const TileRow row = params.schedule.tiler.row(tile, 0, index);
+    const int element_bytes = params.quantised_q ? 1 : 2;
+    const auto* data = static_cast<const uint8_t*>(params.q.data);
+    const uint8_t* first =
+        data + element_bytes * (row_of<uint8_t>(params.q, tile.batch, row.head, row.token) - data);
+    const int bytes = row.exists ? element_bytes * params.kv[sm90::kK].channels : 0;
+#pragma unroll 1
+    for (int byte = 0; byte < bytes; byte += kLineBytes) ptx::prefetch_line(first + byte);
+  }
+  __syncwarp();
+}
+
 template <typename Shared>
 __device__ __forceinline__ void load_values(const sm90::ServingParams& params, Shared& shared) {
   sm90::Cursor<Shared::kStages> at;
   sm90::for_each_tile(shared.queue, [&](const serving::RequestTile& tile) {
+    prefetch_queries<Shared::kRows>(params, tile);
     sm90::load_values<false>(params, shared, tile, at);
   });
 }

@@ -5,6 +5,13 @@
 
 #include "serving/load.hpp"
 
+// Code in line costs every batch that jumps over it a fetch from memory.
+#ifdef __CUDACC__
+#define ATTNBENCH_OUT_OF_LINE __host__ __device__ __noinline__ inline
+#else
+#define ATTNBENCH_OUT_OF_LINE inline
+#endif
+
 namespace attnbench::kernels::serving {
 
 // How many times the split tiles of an even batch may fill the card.
@@ -30,11 +37,8 @@ struct Waves {
 
 // Tries to cut such tiles to a CTA's time, a half and a third of it. Each cut gets the fewest CTAs that take
 // it in whole waves, and the others stream until those join them. Returns `best` if there are too many tiles.
-#ifdef __CUDACC__
-__host__ __device__ __noinline__  // other batches would jump over it, and fetch what follows from memory
-#endif
-    inline Waves
-    plan_waves(Costs costs, Load arithmetic, float memory, float cta_time, Waves best) {
+ATTNBENCH_OUT_OF_LINE Waves plan_waves(Costs costs, Load arithmetic, float memory, float cta_time,
+                                       Waves best) {
   const float a_cta = inverse(costs.ctas);
   const auto longest = static_cast<float>(arithmetic.longest);
   const float most = longest * inverse(costs.least(kByArithmetic)) + 0.9F;
@@ -90,7 +94,11 @@ ATTNBENCH_HOST_DEVICE_INLINE int even_splits(const Costs& costs, const Load& loa
     best = splits;
     best_time = time(splits);
   }
-  return static_cast<int>(best);
+  // Too few CTAs would stream a ragged last wave, so only the last requests should be split.
+  constexpr float kFull = 0.75F;
+  const float past = tiles * a_cta - std::floor(tiles * a_cta + kRounding);
+  const bool ragged = bound == kByMemory && filling < 1 && past > kRounding && past < kFull;
+  return ragged ? 0 : static_cast<int>(best);
 }
 
 }  // namespace attnbench::kernels::serving
