@@ -190,19 +190,22 @@ inline std::vector<ServingSweep> serving_sweeps() {
       {.head_dims = sizes, .dtypes = fp8},
       {.head_dims = {192}, .dtypes = fp8, .v_head_dim = 128},
       {.head_dims = sizes, .dtypes = fp8, .softcap = 3},
-      {.variant = "decode16-e4m3", .head_dims = {64, 128}, .dtypes = fp8},
       {.variant = "fp8-softcap", .head_dims = sizes, .dtypes = fp8, .page_sizes = contiguous, .softcap = 3},
   };
   for (const std::string_view variant : {"decode16-e4m3", "decode32-e4m3", "decode64-e4m3"}) {
-    sweeps.push_back({.variant = variant, .head_dims = sizes, .quantised_kv = true});
-    sweeps.push_back({.variant = variant, .head_dims = {192}, .v_head_dim = 128, .quantised_kv = true});
-    sweeps.push_back({.variant = variant,
-                      .head_dims = {576},
-                      .v_head_dim = 512,
-                      .heads = 5,
-                      .kv_heads = 1,
-                      .quantised_kv = true,
-                      .mla = true});
+    const std::vector<ServingSweep> caches{
+        {.head_dims = sizes},
+        {.head_dims = {192}, .v_head_dim = 128},
+        {.head_dims = {576}, .v_head_dim = 512, .heads = 5, .kv_heads = 1, .mla = true}};
+    for (ServingSweep sweep : caches) {
+      sweep.variant = variant;
+      sweep.quantised_kv = true;
+      sweeps.push_back(sweep);
+      sweep.quantised_kv = false;
+      sweep.dtypes = fp8;
+      sweep.page_sizes = {16};
+      sweeps.push_back(sweep);
+    }
   }
   const auto on_fp8_cores = [&](std::string_view variant, const std::vector<int>& head_dims,
                                 int v_head_dim = 0) {

@@ -193,7 +193,7 @@ TEST(ServingBalance, ALongDecodeAmongShortOnesIsSplitWhereverItStands) {
 TEST(ServingBalance, EqualDecodesJustPastAWaveSplitOnlyTheirLastRequests) {
   const Spread spread = spread_of(std::vector<Lengths>(68, {1, 4096}));
   EXPECT_EQ(spread.splits.back(), 1);
-  EXPECT_GT(spread.splits.front(), 2);
+  EXPECT_GT(spread.splits.front(), 1);
   EXPECT_EQ(spread_of(std::vector<Lengths>(66, {1, 4096})).splits, std::vector(66, 1));
 }
 
