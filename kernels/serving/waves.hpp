@@ -64,7 +64,8 @@ ATTNBENCH_OUT_OF_LINE Waves plan_waves(Costs costs, Load arithmetic, float memor
   return best;
 }
 
-// Tiles of one length run in waves, and the best number of splits fills the last. 0 for other loads.
+// Tiles of one length run in waves, and the best number of splits fills the last. 0 for other loads, and for
+// streaming tiles whose last wave is ragged.
 ATTNBENCH_HOST_DEVICE_INLINE int even_splits(const Costs& costs, const Load& load, Bound bound) {
   constexpr float kEven = 1.15F;
   const auto tiles = static_cast<float>(load.tiles);

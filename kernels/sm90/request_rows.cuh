@@ -19,8 +19,8 @@ __device__ __forceinline__ void mask_request_rows(const ServingParams& params,
   }
 }
 
-// kWeight is finish_rows'. Rows that are not split leave
-// through the warp's `staging`, and by TMA if no other request has a token among them.
+// A score at the reference weighs kWeight. Rows that are not split leave through the warp's `staging`, and by
+// TMA if they are one box and all exist.
 template <typename T, int kWeight, int kCount, int kColumns>
 __device__ __forceinline__ void store_request_rows(const ServingParams& params,
                                                    const serving::RequestTile& tile, ConsumerThread thread,
